@@ -1,0 +1,29 @@
+"""Test PyTorch code and CUDA kernels on every device and dtype.
+
+The public names are listed once, in __init__.pyi, where type checkers read them too. Each is loaded on first use,
+so that the command line and the pytest plugin start without torch.
+"""
+
+import ast
+import importlib
+
+
+def _read_exports() -> dict[str, str]:
+    with open(f"{__file__}i", "rb") as stub:
+        imports = [node for node in ast.parse(stub.read()).body if isinstance(node, ast.ImportFrom)]
+    return {alias.name: str(node.module) for node in imports for alias in node.names}
+
+
+_MODULE_OF = _read_exports()
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'devtest' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(_MODULE_OF[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__
