@@ -1,0 +1,60 @@
+"""Which numbers each dtype can hold."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass(frozen=True)
+class FloatFormat:
+    fraction_bits: int
+    smallest_normal: float
+    lowest: float
+    highest: float
+
+    def spacing(self, value: float) -> float:
+        """One ulp: the gap between neighbouring numbers of this format at the magnitude of `value`."""
+        exponent = math.frexp(max(abs(value), self.smallest_normal))[1]
+        return math.ldexp(1.0, exponent - 1 - self.fraction_bits)
+
+    def round_up(self, value: float) -> float:
+        """The least number of this format that is at least `value`, as if the format had no highest."""
+        step = self.spacing(value)
+        return math.ceil(value / step) * step if abs(value) >= step else step * (value > 0)
+
+    def round_down(self, value: float) -> float:
+        return -self.round_up(-value) + 0.0
+
+
+def _format(dtype: torch.dtype, fraction_bits: int) -> FloatFormat:
+    limits = torch.finfo(dtype)
+    return FloatFormat(fraction_bits, limits.smallest_normal, limits.min, limits.max)
+
+
+# The fraction bits are spelled out because finfo's eps is wrong for float8_e5m2fnuz.
+_FRACTION_BITS = {
+    torch.float64: 52,
+    torch.float32: 23,
+    torch.float16: 10,
+    torch.bfloat16: 7,
+    torch.float8_e4m3fn: 3,
+    torch.float8_e4m3fnuz: 3,
+    torch.float8_e5m2: 2,
+    torch.float8_e5m2fnuz: 2,
+    torch.float8_e8m0fnu: 0,
+    torch.complex128: 52,
+    torch.complex64: 23,
+    torch.complex32: 10,
+}
+# For a complex dtype, the format of each part.
+FLOAT_FORMATS = {dtype: _format(dtype, bits) for dtype, bits in _FRACTION_BITS.items()}
+
+SIGNED_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def integer_range(dtype: torch.dtype) -> range:
+    if dtype == torch.bool:
+        return range(2)
+    limits = torch.iinfo(dtype)
+    return range(limits.min, limits.max + 1)

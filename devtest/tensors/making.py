@@ -1,0 +1,168 @@
+"""Random tensors whose every value lies in the range that was asked for."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from devtest.tensors.formats import FLOAT_FORMATS, SIGNED_OF_SIZE, FloatFormat, integer_range
+from devtest.tensors.groups import is_integral
+
+rand_like = torch.rand_like
+randn_like = torch.randn_like
+
+_INT64 = integer_range(torch.int64)
+
+
+def make_tensor(
+    *shape: int | Sequence[int],
+    dtype: torch.dtype,
+    device: str | torch.device | int,
+    low: float | None = None,
+    high: float | None = None,
+    requires_grad: bool = False,
+    noncontiguous: bool = False,
+    exclude_zero: bool = False,
+    memory_format: torch.memory_format | None = None,
+    generator: torch.Generator | None = None,
+) -> torch.Tensor:
+    """A tensor of values drawn uniformly from `[low, high)`. They lie there after rounding to `dtype` too.
+
+    Args:
+        shape: The sizes, one by one or as one sequence.
+        low: By default -9. It is cut to what `dtype` holds, as is `high`.
+        high: By default 10 for integers, and 9 for floats and for each part of a complex number.
+        noncontiguous: Leaves a gap after each element, if there are two or more.
+        exclude_zero: Replaces each zero with 1 (integers) or the smallest normal number, or else with the nearest
+            number that is in the range.
+        generator: The source of random numbers. It may be on any device, so a CPU generator gives every device the
+            same values.
+    """
+    sizes = _sizes(shape)
+    if not isinstance(dtype, torch.dtype) or not (is_integral(dtype) or dtype in FLOAT_FORMATS):
+        raise TypeError(f"make_tensor makes bool, integer, floating and complex tensors, but dtype is {dtype!r}")
+    if noncontiguous and memory_format is not None:
+        raise ValueError("noncontiguous and memory_format are mutually exclusive: leave one out")
+    if requires_grad and is_integral(dtype):
+        raise ValueError(f"requires_grad=True needs a floating or complex dtype, but dtype is {dtype}")
+    low = _bound("low", low, -9)
+    high = _bound("high", high, 10 if is_integral(dtype) else 9)
+    if low > high or (low == high and is_integral(dtype)):
+        raise ValueError(f"low must be less than high, but the range is [{low}, {high})")
+
+    with_gaps = noncontiguous and math.prod(sizes) > 1
+    if with_gaps:
+        sizes[-1] *= 2
+    drawn = torch.empty(sizes, dtype=dtype, device=device if generator is None else generator.device)
+    (_fill_integers if is_integral(dtype) else _fill_floats)(drawn, low, high, exclude_zero, generator)
+    if generator is not None:
+        drawn = drawn.to(device)
+    if with_gaps:
+        drawn = drawn[..., 1::2]
+    elif memory_format is not None:
+        drawn = drawn.clone(memory_format=memory_format)
+    return drawn.requires_grad_() if requires_grad else drawn
+
+
+def _sizes(shape: Sequence[Any]) -> list[int]:
+    if len(shape) == 1 and isinstance(shape[0], Sequence):
+        shape = shape[0]
+    try:
+        sizes = [operator.index(size) for size in shape]
+    except TypeError:
+        raise TypeError(f"a shape is made of integers, but got {shape!r}; pass dtype and device by name") from None
+    if any(size < 0 for size in sizes):
+        raise ValueError(f"a size cannot be negative, but the shape is {tuple(sizes)}")
+    return sizes
+
+
+def _bound(name: str, value: Any, default: int) -> float:
+    if value is None:
+        return default
+    number: float = value.item() if hasattr(value, "item") else value
+    if not hasattr(number, "as_integer_ratio"):
+        raise TypeError(f"{name} must be a real number, but is {value!r}")
+    if number != number:
+        raise ValueError(f"{name} cannot be NaN")
+    return number
+
+
+def _no_value(dtype: torch.dtype, low: float, high: float, what: str = "value") -> ValueError:
+    return ValueError(f"{dtype} has no {what} in [{low}, {high}): widen the range")
+
+
+def _fill_integers(
+    out: torch.Tensor, low: float, high: float, exclude_zero: bool, generator: torch.Generator | None
+) -> None:
+    held = integer_range(out.dtype)
+    start, stop = (math.ceil(min(max(bound, held.start), held.stop)) for bound in (low, high))
+    if start >= stop:
+        raise _no_value(out.dtype, low, high)
+    if exclude_zero and (start, stop) == (0, 1):
+        raise _no_value(out.dtype, low, high, "value but zero")
+    bits = out.view(SIGNED_OF_SIZE[out.itemsize])  # torch has few operators for the wide unsigned dtypes
+    if stop - start <= 2**24 and stop in _INT64:
+        out.random_(start, stop, generator=generator)
+    else:
+        bits.copy_(_wide_integers(out, start, stop, generator))
+    if exclude_zero and start <= 0 < stop:
+        bits.masked_fill_(bits == 0, 1 if stop > 1 else -1)
+
+
+def _wide_integers(like: torch.Tensor, start: int, stop: int, generator: torch.Generator | None) -> torch.Tensor:
+    """The int64 bits of uniform integers. torch's own draw is biased over a wide range, and stops short of 2**63."""
+    span = stop - start
+    spare_bits = 64 - (span - 1).bit_length()
+
+    def draw(count: int) -> torch.Tensor:
+        bits = like.new_empty(count, dtype=torch.int64).random_(_INT64.start, None, generator=generator)
+        return bits >> spare_bits if span > 1 else bits.zero_()
+
+    # Draws are centred on zero, so that signed comparison serves for a span of up to 2**64.
+    least = _INT64.start >> spare_bits if span > 1 else 0
+    values = draw(like.numel())
+    if not like.is_meta:
+        redo = (values > least + span - 1).nonzero().squeeze(1)
+        while len(redo):
+            values[redo] = fresh = draw(len(redo))
+            redo = redo[fresh > least + span - 1]
+    shift = (start - least - _INT64.start) % 2**64 + _INT64.start
+    return values.add_(shift).view(like.shape)
+
+
+def _fill_floats(
+    out: torch.Tensor, low: float, high: float, exclude_zero: bool, generator: torch.Generator | None
+) -> None:
+    form = FLOAT_FORMATS[out.dtype]
+    start, stop = (float(min(max(bound, form.lowest), form.highest)) for bound in (low, high))
+    least, greatest = _held_between(form, start, stop, low, high)
+    if least > greatest or low > form.highest or high < form.lowest:
+        raise _no_value(out.dtype, low, high)
+    if exclude_zero and least == greatest == 0:
+        raise _no_value(out.dtype, low, high, "value but zero")
+
+    parts = torch.view_as_real(out) if out.is_complex() else out
+    drawn = parts if out.itemsize > 1 else torch.empty_like(parts, dtype=torch.float32)
+    if stop - start < form.highest or drawn is not parts:
+        drawn.uniform_(start, stop, generator=generator)
+    else:  # uniform_ refuses a span that the dtype cannot hold
+        drawn.uniform_(start / 2, stop / 2, generator=generator).mul_(2)
+    drawn.clamp_(least, greatest)
+    if drawn is not parts:
+        drawn = parts.copy_(drawn).float()
+    if exclude_zero and least <= 0 <= greatest:
+        zeros = (drawn == 0).all(-1, keepdim=True) if out.is_complex() else drawn == 0
+        stand_in = min(form.smallest_normal, greatest) if greatest > 0 else max(-form.smallest_normal, least)
+        parts.copy_(drawn.masked_fill_(zeros, stand_in))
+
+
+def _held_between(form: FloatFormat, start: float, stop: float, low: float, high: float) -> tuple[float, float]:
+    """The least and greatest numbers of `form` in `[low, high)`; `start` and `stop` are those bounds as floats."""
+    if low == high:  # PyTorch's tests ask for a constant this way
+        nearest = min(form.round_down(start), form.round_up(start), key=lambda held: abs(held - start))
+        return nearest, nearest
+    least = form.round_up(start if start >= low else math.nextafter(start, math.inf) if start < form.highest else start)
+    below = stop if stop < high else math.nextafter(stop, -math.inf)
+    return least, form.round_down(below) if below >= form.lowest else -math.inf
