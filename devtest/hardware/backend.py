@@ -1,0 +1,78 @@
+"""The interface that a device implements."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from devtest.hardware.requirement import FactValue
+
+if TYPE_CHECKING:
+    import torch
+
+
+class tol(NamedTuple):
+    """Tolerances, for `toleranceOverride` and `Backend.tolerance`."""
+
+    atol: float
+    rtol: float
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What one case asks of its device's hooks."""
+
+    seed: int
+    side_stream: bool = True
+    leak_check: bool = True
+
+
+class Backend:
+    """A kind of device. Subclass it, set `name`, override what differs, and pass it to `register_backend`.
+
+    Wherever a method takes `test`, that is the name in the source: `TestSoftmax.test_sums_to_one`.
+    """
+
+    name: ClassVar[str]
+    """torch's name for the device type, as used in case names, flags, tags and `devices = [...]`."""
+    opt_in: ClassVar[bool] = False
+    """Whether it runs only when it is named."""
+    requirements: ClassVar[Mapping[str, str]] = {}
+    """The words that it adds to the requirement language, with their kinds: flag, count, bytes or version."""
+
+    def problem(self) -> str | None:
+        """Why this machine cannot use the device, or None if it can."""
+        return None
+
+    def facts(self) -> Mapping[str, FactValue]:
+        """The value of each of `requirements` here. One that is left out is absent."""
+        return {}
+
+    def devices(self) -> Sequence[str]:
+        """Every device of this kind. Cases get the first."""
+        return [self.name]
+
+    def free_memory(self) -> float | None:
+        """Bytes that a case could allocate, for `largeTensorTest`; None if unknown."""
+        return None
+
+    def around_case(self, policy: Policy) -> contextlib.AbstractContextManager[object]:
+        """Entered before a case's `setUp` and left after its last cleanup. What it raises fails the case."""
+        return contextlib.nullcontext()
+
+    def is_broken(self) -> bool:
+        """Asked after a case fails: whether the device is of no more use to this process."""
+        return False
+
+    def dtypes(self, test: str, declared: Sequence[torch.dtype]) -> Sequence[torch.dtype]:
+        """The dtypes to run `test` with, given those that it declares."""
+        return declared
+
+    def skip_reason(self, test: str, dtype: torch.dtype | None) -> str | None:
+        return None
+
+    def tolerance(self, test: str, dtype: torch.dtype | None) -> tol | None:
+        """Raises `assertEqual`'s default tolerances."""
+        return None

@@ -1,0 +1,147 @@
+"""The CUDA backend. Nothing here makes a context before a case needs one."""
+
+import contextlib
+import gc
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+from devtest.hardware import driver
+from devtest.hardware.backend import Backend, Policy
+from devtest.hardware.requirement import FactValue
+
+
+class CudaBackend(Backend):
+    name = "cuda"
+    requirements: ClassVar[Mapping[str, str]] = {
+        "gpus": "count",
+        "sm": "capability",
+        "gpu_memory": "bytes",
+        "cuda": "cuda_version",
+        "cudnn": "cudnn_version",
+        "magma": "flag",
+        "rocm": "flag",
+        "triton": "version",
+    }
+
+    def __init__(self) -> None:
+        self._side_streams: dict[int, Any] = {}
+
+    def problem(self) -> str | None:
+        import torch
+
+        # In this order: CUDA can call itself available with no device, and NVML can count GPUs that CUDA cannot start.
+        if torch.cuda.device_count() and torch.cuda.is_available():
+            return None
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        return driver.explain_no_gpu(torch.__version__, torch.version.cuda or torch.version.hip, driver.query(), visible)
+
+    def facts(self) -> Mapping[str, FactValue]:
+        import torch
+
+        facts: dict[str, FactValue] = {"gpus": 0, "rocm": bool(torch.version.hip), "triton": _triton_version()}
+        if self.problem():
+            return facts
+        # A case may land on any of the GPUs, so the weakest speaks for them all.
+        gpus = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
+        facts |= {"gpus": len(gpus), "magma": bool(torch.cuda.has_magma)}
+        facts["gpu_memory"] = f"{min(gpu.total_memory for gpu in gpus) // 10**7 / 100}GB"
+        if not torch.version.hip:
+            facts |= {"sm": min(gpu.major * 10 + gpu.minor for gpu in gpus), "cuda": torch.version.cuda}
+            # torch raises where its cuDNN cannot run on these GPUs: that is a machine without cuDNN.
+            with contextlib.suppress(RuntimeError):
+                facts["cudnn"] = torch.backends.cudnn.version()
+        return facts
+
+    def devices(self) -> Sequence[str]:
+        import torch
+
+        return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+
+    def free_memory(self) -> float:
+        import torch
+
+        gc.collect()
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(0)[0]
+
+    @contextlib.contextmanager
+    def around_case(self, policy: Policy) -> Iterator[None]:
+        import torch
+
+        torch.cuda.init()
+        torch.cuda.manual_seed_all(policy.seed)
+        _turn_off_tf32()
+        before = _allocated()
+        # A new stream does not wait for what setUpClass queued on the default one.
+        torch.cuda.synchronize(0)
+        with torch.cuda.device(0), torch.cuda.stream(self._side_stream() if policy.side_stream else None):
+            yield
+        # Errors arrive late. Waiting here makes them blame this case; idle GPUs are left without a context.
+        for index in range(torch.cuda.device_count()):
+            if index == 0 or torch.cuda.memory_reserved(index):
+                torch.cuda.synchronize(index)
+        if policy.leak_check:
+            _check_for_leaks(before)
+
+    def is_broken(self) -> bool:
+        import torch
+
+        try:
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+        except RuntimeError:
+            return True
+        return False
+
+    def _side_stream(self) -> Any:
+        import torch
+
+        # One for all cases: the allocator keeps a pool of memory for each stream.
+        if not self._side_streams:
+            self._side_streams[0] = torch.cuda.Stream(0)
+        return self._side_streams[0]
+
+
+def _triton_version() -> str | None:
+    import importlib.metadata
+    import importlib.util
+
+    if importlib.util.find_spec("triton"):
+        for package in ("triton", "pytorch-triton", "triton-rocm", "pytorch-triton-rocm"):
+            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+                return ".".join(re.findall(r"\d+", importlib.metadata.version(package))[:3])
+    return None
+
+
+def _turn_off_tf32() -> None:
+    import torch
+
+    # The older switches also set the newer ones; setting only the newer makes torch refuse to read the older.
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = False
+
+
+def _allocated() -> list[int]:
+    import torch
+
+    return [torch.cuda.memory_allocated(index) for index in range(torch.cuda.device_count())]
+
+
+def _check_for_leaks(before: list[int]) -> None:
+    import torch
+
+    def growth() -> dict[int, int]:
+        return {index: now - was for index, (was, now) in enumerate(zip(before, _allocated(), strict=True)) if now > was}
+
+    # cuBLAS keeps a workspace for each stream, which is no leak. Dropping them all also keeps one from hiding a leak.
+    torch._C._cuda_clearCublasWorkspaces()
+    if growth():
+        gc.collect()
+    if leaked := growth():
+        where = ", ".join(f"{size} bytes on cuda:{index}" for index, size in leaked.items())
+        raise AssertionError(
+            f"the case leaked {where}: a tensor outlives it. Drop the reference (in tearDown, if it is a global), "
+            "or mark a deliberate cache with @skipCUDAMemoryLeakCheckIf(True)."
+        )

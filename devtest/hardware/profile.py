@@ -1,0 +1,74 @@
+"""A machine's facts as one JSON document, which Bazel plans its targets by (tools/private/profile.bzl)."""
+
+import json
+import platform
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from devtest.hardware import driver, registry
+from devtest.hardware.requirement import FactValue, Term, scale
+from devtest.settings import UsageError, unknown
+
+VERSION = 1
+MAX_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Profile:
+    facts: dict[str, FactValue]
+    """By the requirement's name. One that is left out is absent."""
+    devices: list[str] = field(default_factory=list)
+    """Those that plugins add."""
+    requirements: dict[str, Term] = field(default_factory=dict)
+    """Those that plugins add."""
+    details: dict[str, str] = field(default_factory=dict)
+    """Models and versions: for people, and to key cached results."""
+
+    def to_json(self) -> str:
+        return json.dumps({"version": VERSION, **asdict(self)}, indent=2)
+
+
+def of_this_machine() -> Profile:
+    import torch
+
+    details = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    if not isinstance(found := driver.query(), str):
+        details |= {"driver": found.version, "gpu_models": ", ".join(gpu.name for gpu in found.gpus)}
+    details |= {f"{name}_problem": why for name in registry.backends() if (why := registry.problem(name))}
+    return Profile(
+        facts={name: registry.fact(name) for name in registry.terms()},
+        devices=[name for name in registry.backends() if name not in registry.BUILT_IN_DEVICES],
+        requirements={name: term for name, term in registry.terms().items() if name not in registry.BUILT_IN_TERMS},
+        details=details,
+    )
+
+
+def load(path: Path) -> Profile:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise UsageError(f"it is over {MAX_BYTES} bytes")
+        return _from_document(json.loads(data))
+    except (OSError, ValueError, TypeError, KeyError, RecursionError) as error:
+        cause = str(error).rstrip(".")
+        raise UsageError(f"{path} is no hardware profile: {cause}. `devtest doctor --json` writes one.") from None
+
+
+def _from_document(document: object) -> Profile:
+    if not isinstance(document, dict) or not isinstance(document.get("facts"), dict):
+        raise UsageError('it has no "facts"')
+    if document.get("version") != VERSION:
+        raise UsageError(f"its version is {document.get('version')}, and this devtest reads version {VERSION}")
+    added = {name: Term(**term) for name, term in dict(document.get("requirements", {})).items()}
+    terms = {name: registry.terms()[name] for name in sorted(registry.BUILT_IN_TERMS)} | added
+    facts = {name.strip().lower(): value for name, value in document["facts"].items()}
+    for name, value in facts.items():
+        if name not in terms:
+            raise unknown("fact", name, terms)
+        try:
+            scale(terms[name].kind, value)
+        except UsageError as error:
+            raise UsageError(f"{name}: {error}") from None
+    details = {str(key): str(value) for key, value in dict(document.get("details", {})).items()}
+    return Profile({"gpus": 0} | facts, list(document.get("devices", [])), added, details)

@@ -1,0 +1,195 @@
+"""What this run asked for: devices, dtypes, seed, shard and output folder. Imports no torch."""
+
+import dataclasses
+import difflib
+import json
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+class UsageError(ValueError):
+    """A test, flag or file that its author must change. The message says how."""
+
+
+def unknown(what: str, word: str, choices: Iterable[str]) -> UsageError:
+    """The error for a misspelt name."""
+    choices = list(choices)
+    hint = "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(word.lower(), choices, n=1))
+    return UsageError(f"unknown {what} {word!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+@dataclass(frozen=True)
+class Target:
+    """The Bazel target that this process is, as its macro describes it in DEVTEST_TARGET."""
+
+    device: str
+    devices: tuple[str, ...]
+    """Those of all the macro's targets."""
+    requires: tuple[str, ...] = ()
+    split_by: tuple[str, ...] = ()
+    split: str | None = None
+    """The entry of `split_by` whose cases this target runs."""
+    exclusive: bool = False
+    label: str = ""
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return (*self.requires, self.split) if self.split else self.requires
+
+
+@dataclass(frozen=True)
+class Settings:
+    devices: tuple[str, ...] = ()
+    """Names as typed; one with a leading "-" is left out. So too `dtypes` and `filters`."""
+    dtypes: tuple[str, ...] = ()
+    filters: tuple[str, ...] = ()
+    slow: bool = False
+    list_only: bool = False
+    fail_fast: bool = False
+    seed: int = 301  # absl's default
+    order_seed: int = 0
+    """Shuffles the cases unless it is 0."""
+    case_timeout: float = 0
+    """Seconds; 0 is the default limit."""
+    shard_index: int = 0
+    shard_count: int = 1
+    output_dir: Path | None = None
+    xml_file: Path | None = None
+    target: Target | None = None
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(text.replace(",", " ").split())
+
+
+def _filters(text: str) -> tuple[str, ...]:
+    return tuple(shlex.split(text))
+
+
+def _switch(text: str) -> bool:
+    word = text.strip().lower()
+    if word not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ValueError("write 1 or 0")
+    return word in ("1", "true", "yes", "on")
+
+
+def _seconds(text: str) -> float:
+    if not (seconds := float(text)) > 0:
+        raise ValueError("write a number of seconds above 0, or inf")
+    return seconds
+
+
+def _order_seed(text: str) -> int:
+    return int.from_bytes(os.urandom(4)) | 1 if text.strip().lower() == "random" else int(text)
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser().absolute()
+
+
+def _target(text: str) -> Target:
+    fields: dict[str, Any] = json.loads(text)
+    fields.update({key: tuple(value) for key, value in fields.items() if isinstance(value, list)})
+    return Target(**fields)
+
+
+@dataclass(frozen=True)
+class Option:
+    """One setting, as an absl flag, a pytest option and environment variables (the first that is set wins)."""
+
+    field: str
+    parse: Callable[[str], object]
+    variables: tuple[str, ...]
+    flag: str = ""
+    help: str = ""
+
+    @property
+    def is_switch(self) -> bool:
+        return self.parse is _switch
+
+    def value(self, text: str, source: str) -> object:
+        try:
+            return self.parse(text)
+        except ValueError as error:
+            raise UsageError(f"{source}={text} is not valid: {error}.") from None
+
+
+# fmt: off
+OPTIONS = (
+    Option("devices", _words, ("DEVTEST_DEVICES", "PYTORCH_TESTING_DEVICE_ONLY_FOR"), "test_devices",
+           "Devices to run on, such as cpu,cuda. -cuda leaves one out."),
+    Option("dtypes", _words, ("DEVTEST_DTYPES",), "test_dtypes",
+           "Dtypes or groups to run, such as float32,bf16 or floating,-half. Cases with no dtype still run."),
+    Option("slow", _switch, ("DEVTEST_SLOW", "PYTORCH_TEST_WITH_SLOW"), "test_slow", "Also run the slow cases."),
+    Option("list_only", _switch, ("DEVTEST_LIST",), "test_list", "List the selected cases and run none."),
+    Option("filters", _filters, ("DEVTEST_FILTER", "TESTBRIDGE_TEST_ONLY"), "test_filter",
+           "Run the cases whose name holds one of these words or patterns. -WORD leaves cases out."),
+    Option("seed", int, ("DEVTEST_SEED", "TEST_RANDOM_SEED"), "test_random_seed",
+           "The run's seed. Each case's own follows from it and the case's name."),
+    Option("order_seed", _order_seed, ("TEST_RANDOMIZE_ORDERING_SEED",), "test_randomize_ordering_seed",
+           "Shuffle the cases with this seed, or 'random'."),
+    Option("case_timeout", _seconds, ("DEVTEST_CASE_TIMEOUT",), "test_case_timeout",
+           "Seconds after which a case counts as hung, or inf."),
+    Option("output_dir", _path, ("DEVTEST_OUTPUT_DIR", "TEST_UNDECLARED_OUTPUTS_DIR"), "test_output_dir",
+           "Where failing checks save their inputs and pictures."),
+    Option("xml_file", _path, ("XML_OUTPUT_FILE",), "xml_output_file", "Where to write JUnit XML."),
+    Option("fail_fast", _switch, ("TESTBRIDGE_TEST_RUNNER_FAIL_FAST",), "test_fail_fast", "Stop at the first failure."),
+    Option("shard_index", int, ("TEST_SHARD_INDEX",)),
+    Option("shard_count", int, ("TEST_TOTAL_SHARDS",)),
+    Option("target", _target, ("DEVTEST_TARGET",)),
+)
+# fmt: on
+
+
+def read(environ: Mapping[str, str], flags: Mapping[str, str] = {}) -> Settings:
+    """The settings that these variables and flags (by name, as typed) ask for. A flag beats its variable."""
+    values: dict[str, Any] = {}
+    for option in OPTIONS:
+        given = [(f"--{option.flag}", flags.get(option.flag, ""))]
+        given += [(variable, environ.get(variable, "")) for variable in option.variables]
+        for source, text in given:
+            if text.strip():
+                values[option.field] = option.value(text, source)
+                break
+    settings = Settings(**values)
+    if not 0 <= settings.shard_index < settings.shard_count:
+        raise UsageError(f"there is no shard {settings.shard_index} of {settings.shard_count}: the first is 0.")
+    left_out = tuple(f"-{name}" for name in _words(environ.get("PYTORCH_TESTING_DEVICE_EXCEPT_FOR", "")))
+    target = settings.target and dataclasses.replace(settings.target, label=environ.get("TEST_TARGET", ""))
+    return dataclasses.replace(settings, devices=settings.devices + left_out, target=target)
+
+
+_current: Settings | None = None
+
+running_case: str | None = None
+"""`Class.test` while a devtest case runs."""
+
+
+def current() -> Settings:
+    """This process's settings: those that its runner gave to `use`, else the environment's."""
+    return _current or use(read(os.environ))
+
+
+def use(settings: Settings) -> Settings:
+    global _current
+    _current = settings
+    return settings
+
+
+def replay_command(case: str | None = None, file: str | None = None) -> str:
+    """A shell command that reruns one case (by default, the running one) with this run's seed."""
+    settings, case = current(), case or running_case
+    variables = [f"DEVTEST_SEED={settings.seed}", *["DEVTEST_SLOW=1"] * settings.slow]
+    if settings.target and settings.target.label:
+        words = ["bazel", "test", settings.target.label, *["--config=cuda"] * (settings.target.device == "cuda")]
+        return shlex.join([*words, *[f"--test_filter={case}"] * bool(case), *(f"--test_env={v}" for v in variables)])
+    if settings.devices:
+        variables.append(f"DEVTEST_DEVICES={','.join(settings.devices)}")
+    if node := os.environ.get("PYTEST_CURRENT_TEST"):
+        return shlex.join(["env", *variables, "pytest", node.rpartition(" (")[0]])
+    return shlex.join(["env", *variables, "python", file or sys.argv[0], *[case or ""] * bool(case)])
