@@ -1,0 +1,22 @@
+"""Checks an operator against a reference, under conditions that make hidden bugs show."""
+
+from devtest.checker.artifacts import load_inputs
+from devtest.checker.checker import Checker
+from devtest.checker.failures import Bug, CheckFailure
+from devtest.checker.options import Tolerance
+from devtest.checker.session import CheckResult
+from devtest.checker.specs import Algorithm, InOut, Input, Output, Workspace
+
+__all__ = [
+    "Algorithm",
+    "Bug",
+    "CheckFailure",
+    "CheckResult",
+    "Checker",
+    "InOut",
+    "Input",
+    "Output",
+    "Tolerance",
+    "Workspace",
+    "load_inputs",
+]

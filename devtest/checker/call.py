@@ -1,0 +1,154 @@
+"""One call of the operator as the user described it, and the reference's answer to it."""
+
+import dataclasses
+import functools
+import numbers
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from devtest.checker.specs import Algorithm, InOut, Input, Output, TensorSpec
+from devtest.settings import UsageError
+from devtest.tensors import is_integral
+
+Tensors = Mapping[str, torch.Tensor]
+GRAD = ".grad"
+
+
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy in the widest dtype of its kind."""
+    dtype = tensor.dtype
+    if dtype not in (torch.bool, torch.uint64):
+        dtype = torch.int64 if is_integral(dtype) else torch.complex128 if dtype.is_complex else torch.float64
+    return tensor.to(dtype, copy=True, memory_format=torch.contiguous_format)
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def as_tensor(value: Any) -> torch.Tensor | None:
+    """None for what is no data, such as the handle that a Triton launch returns."""
+    if isinstance(value, torch.Tensor):
+        return value if value.layout == torch.strided else value.to_dense()
+    if isinstance(value, numbers.Number | np.ndarray | np.generic):
+        return torch.from_numpy(np.array(value, order="C"))
+    return None
+
+
+def result_names(count: int) -> list[str]:
+    return ["result"] if count == 1 else [f"result[{index}]" for index in range(count)]
+
+
+@dataclass(frozen=True)
+class Call:
+    op: Callable[..., Any]
+    reference: Callable[..., Any] | None
+    device: torch.device
+    arguments: Mapping[str, Any]
+    upstream: Mapping[str, Input] = field(default_factory=dict)
+    """The gradients that flow into the operator's outputs. With none, there is no backward pass."""
+
+    def __post_init__(self) -> None:
+        for name, value in self.arguments.items():
+            if isinstance(value, type) and issubclass(value, TensorSpec):
+                raise UsageError(f"{name}={value.__name__} lacks its arguments: write {value.__name__}(...).")
+            if isinstance(value, list | tuple | Mapping) and any(isinstance(x, TensorSpec) for x in leaves(value)):
+                raise UsageError(
+                    f"{name} holds specs inside a {type(value).__name__}. Give each its own keyword, "
+                    "and put them together in the operator: lambda a, b: torch.cat([a, b])."
+                )
+
+    def _of_kind(self, kind: Any) -> dict[str, Any]:
+        return {name: value for name, value in self.arguments.items() if isinstance(value, kind)}
+
+    @functools.cached_property
+    def specs(self) -> dict[str, TensorSpec]:
+        """Every guarded tensor, the upstream gradients too."""
+        return {**self._of_kind(TensorSpec), **self.upstream}
+
+    @functools.cached_property
+    def inputs(self) -> dict[str, Input]:
+        return self._of_kind(Input)
+
+    @functools.cached_property
+    def written(self) -> dict[str, TensorSpec]:
+        return self._of_kind(Output | InOut)
+
+    @functools.cached_property
+    def algorithms(self) -> dict[str, Algorithm]:
+        return self._of_kind(Algorithm)
+
+    @functools.cached_property
+    def plain(self) -> dict[str, Any]:
+        return {name: value for name, value in self.arguments.items() if not isinstance(value, TensorSpec | Algorithm)}
+
+    @functools.cached_property
+    def differentiated(self) -> list[str]:
+        return [name for name, spec in self.inputs.items() if spec.requires_grad]
+
+    def with_backward(self, outputs: Tensors) -> Self:
+        upstream = {_upstream_name(name): Input(output.shape, output.dtype) for name, output in outputs.items()}
+        return dataclasses.replace(self, upstream=upstream)
+
+    def backward(self, outputs: Tensors, values: Tensors, sources: Tensors) -> dict[str, torch.Tensor]:
+        """The gradient of each of `sources`, given the upstream ones among `values`."""
+        roots = {name: output for name, output in outputs.items() if output.requires_grad}
+        roots = {name: output for name, output in roots.items() if _upstream_name(name) in self.upstream}
+        upstream = [values[_upstream_name(name)] for name in roots]
+        grads = torch.autograd.grad(list(roots.values()), list(sources.values()), upstream, materialize_grads=True)
+        return {name + GRAD: grad for name, grad in zip(sources, grads, strict=True)}
+
+    def expected(self, values: Tensors) -> dict[str, torch.Tensor | None]:
+        """Runs the reference, which may overwrite `values`. None stands for an output that it leaves to `verify`."""
+        if self.reference is None:
+            return {}
+        if not self.upstream:
+            answers = self._answers(self.reference(**{name: values[name] for name in self.inputs}, **self.plain))
+        else:
+            with torch.enable_grad():
+                sources = {name: values[name].detach().requires_grad_() for name in self.differentiated}
+                given = {name: sources[name].clone() if name in sources else values[name] for name in self.inputs}
+                answers = self._answers(self.reference(**given, **self.plain))
+                outputs = {name: answer for name, answer in answers.items() if answer is not None}
+                if not any(
+                    out.requires_grad and _upstream_name(name) in self.upstream for name, out in outputs.items()
+                ):
+                    raise UsageError(
+                        "with requires_grad=True, the reference must be written in torch, and differentiable."
+                    )
+                answers.update(self.backward(outputs, values, sources))
+        return {name: None if answer is None else settled(answer) for name, answer in answers.items()}
+
+    def _answers(self, returned: Any) -> dict[str, torch.Tensor | None]:
+        items = list(leaves(returned))
+        for item in items:
+            if item is not None and as_tensor(item) is None:
+                raise UsageError(f"the reference must return tensors, arrays or numbers, not a {type(item).__name__}.")
+        if len(items) < len(self.written):
+            raise UsageError(
+                f"the reference must return what each of {', '.join(self.written)} must hold, in that order, "
+                f"but it returned {len(items)} of them."
+            )
+        names = [*self.written, *result_names(len(items) - len(self.written))]
+        if isinstance(returned, Mapping) and set(returned) == set(names) and len(returned) == len(items):
+            items = [returned[name] for name in names]
+        return dict(zip(names, map(as_tensor, items), strict=True))
+
+
+def _upstream_name(output: str) -> str:
+    return f"upstream gradient of {output}"
+
+
+def settled(tensor: torch.Tensor) -> torch.Tensor:
+    """The same values, dense and contiguous on the CPU."""
+    return tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()

@@ -1,0 +1,155 @@
+"""Judges one output of one run by what rounding can explain, given what has been measured so far."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import torch
+
+from devtest.checker import allowance, signatures
+from devtest.checker.allowance import Model, Sizes, rms
+from devtest.checker.errors import float_errors, integer_errors, rounded, sizes_of, suspects, wide
+from devtest.checker.failures import Bug
+from devtest.checker.mismatch import Mismatch, elementwise
+from devtest.checker.reruns import Reruns
+
+# More wild elements than this share are no unlucky roundings: the working precision has broken down.
+_RARE = 0.1
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    actual: torch.Tensor
+    expected: torch.Tensor
+    defined: torch.Tensor | None
+    """A flat mask."""
+    sample: torch.Tensor
+    """Flat positions, all defined."""
+
+    def with_suspects(self, positions: torch.Tensor) -> torch.Tensor:
+        return torch.cat([self.sample, positions if self.defined is None else positions[self.defined[positions]]])
+
+    @property
+    def is_all_sampled(self) -> bool:
+        return len(self.sample) == self.actual.numel()
+
+
+class IntegerComparison:
+    """Exact, but where rounding a float input tips the reference itself over."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject, actual = subject, subject.actual.view(-1)
+        self._stored = rounded(subject.expected, actual.dtype)
+        self._index = subject.with_suspects((actual != self._stored.view(-1)).nonzero().view(-1))
+        self._errors = integer_errors(actual[self._index], self._stored.view(-1)[self._index])
+        if subject.expected.is_floating_point():
+            self._errors.masked_fill_(~subject.expected.view(-1)[self._index].isfinite(), 0)
+
+    def mismatch(self, reruns: Reruns) -> Mismatch | None:
+        subject, index, errors = self._subject, self._index, self._errors
+        if not errors.any():
+            return None
+        actual, stored, sample = (
+            subject.actual.view(-1)[index],
+            self._stored.view(-1)[index],
+            slice(len(subject.sample)),
+        )
+        if (own := (reruns.own or {}).get(subject.name)) is not None and not reruns.case.pattern.extreme:
+            own = rounded(own.view(-1)[index], actual.dtype)
+            if float((own != stored)[sample].double().mean()) <= _RARE:
+                errors = errors.masked_fill(own == actual, 0)
+        allowed = torch.full_like(errors, 2 * reruns.swings.get(subject.name, 0))
+        found = elementwise(
+            subject.name, subject.actual, self._stored, index, errors, allowed, torch.zeros_like(errors)
+        )
+        if (
+            found
+            and errors.max() == 1
+            and (lean := signatures.integer_lean(actual[sample].double(), stored[sample].double()))
+        ):
+            return dataclasses.replace(
+                found, text=f"{found.text}\nEach is off by one, {lean}.", bug=Bug.BIASED_ROUNDING
+            )
+        return found
+
+
+class FloatComparison:
+    def __init__(self, subject: Subject, model: Model, lenient: bool) -> None:
+        self._subject, self._lenient = subject, lenient
+        actual, expected = subject.actual.view(-1), subject.expected.view(-1)
+        self._index = subject.sample
+        if not subject.is_all_sampled:
+            self._index = subject.with_suspects(suspects(actual, expected, *allowance.unmeasured(model)))
+        self._actual, self._expected = wide(actual[self._index], expected), wide(expected[self._index], actual)
+        self._errors = self._distances(self._actual, self._expected)
+        self._sizes = sizes_of(self._expected, actual.dtype)
+        self._sample = slice(len(subject.sample))
+
+    def _distances(self, one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+        return float_errors(one, other, self._subject.actual.dtype, self._lenient)
+
+    @property
+    def sampled(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Actual and expected values."""
+        return self._actual[self._sample], self._expected[self._sample]
+
+    def mismatch(self, model: Model, reruns: Reruns, own: torch.Tensor | None, cancels: bool) -> Mismatch | None:
+        """`cancels` says that the reference's own error may dwarf its result, and yet be rounding."""
+        subject, errors = self._subject, self._errors
+        sizes = Sizes(self._sizes, len(subject.sample), reruns.slopes(subject.name, self._index))
+        magnitudes = self._sizes.clamp_min(model.scale)
+        if own is not None:
+            sizes, errors = self._with_own(model, sizes, wide(own.view(-1)[self._index], self._actual), reruns, cancels)
+        if sizes.slopes is not None:
+            magnitudes = magnitudes.maximum(sizes.slopes)
+        allowed = allowance.for_each_element(model, sizes)
+        found = elementwise(subject.name, subject.actual, subject.expected, self._index, errors, allowed, magnitudes)
+        if found or not reruns.case.pattern.measures_precision:
+            return found
+        limit = allowance.for_all_together(model, sizes)
+        if rms(errors[self._sample]) <= limit:
+            return None
+        counted = (errors[self._sample] > 0) & (self._actual[self._sample].isfinite())
+        actual, expected = (values.where(counted, 0) for values in self.sampled)
+        if (error := rms(allowance.without_common_factor(model, actual - expected, expected))) <= limit:
+            return None
+        text = f"The errors of {subject.name} have a root mean square of {error:.2g}; rounding explains {limit:.2g}."
+        return Mismatch(subject.name, text, is_slight=True)
+
+    def _with_own(
+        self, model: Model, sizes: Sizes, own: torch.Tensor, reruns: Reruns, cancels: bool
+    ) -> tuple[Sizes, torch.Tensor]:
+        """Adds the reference's own errors, as far as they are rounding, and excuses what it gets wrong alike."""
+        pattern, precision = reruns.case.pattern, model.precision
+        own_errors = self._distances(own, self._expected)
+        size = self._sizes.clamp_min(max(model.scale, model.smallest_normal))
+        most = 32 * precision.operand * (size if sizes.slopes is None else size.maximum(sizes.slopes))
+        wild = (
+            ~own.isfinite() | own_errors.isinf()
+            if cancels
+            else own_errors > most.maximum(1024 * precision.accumulator * size)
+        )
+        is_rare = float(wild[self._sample].double().mean()) <= _RARE
+        errors = self._errors
+        if pattern.special or (is_rare and not pattern.extreme):
+            rtol, atol = allowance.unmeasured(model)
+            alike = self._distances(self._actual, own) <= rtol * sizes_of(own, self._subject.actual.dtype) + atol
+            errors = errors.masked_fill(wild & alike & (own.isfinite() | bool(pattern.special)), 0)
+        if is_rare:
+            sizes = dataclasses.replace(sizes, own_errors=own_errors.masked_fill_(wild, 0))
+        return sizes, errors
+
+    def shorter_format(self, model: Model, reruns: Reruns) -> str | None:
+        """Names the lower precision that the errors betray, if they do."""
+        actual, expected = self.sampled
+        error = rms(self._errors[self._sample])
+        if (
+            error
+            < 4 * model.precision.output * rms(self._sizes[self._sample])
+            + 256 * model.precision.accumulator * model.scale
+        ):
+            return None
+        subject = self._subject
+        return signatures.shorter_output(actual, expected, subject.actual.dtype) or signatures.shorter_inputs(
+            reruns, subject.name, subject.sample, actual, error, model.precision.operand
+        )

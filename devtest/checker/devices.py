@@ -1,0 +1,73 @@
+"""The little that a check does to a device, or to torch's global state."""
+
+import contextlib
+import functools
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+_FAULT = re.compile(
+    r"(CUDA|HIP) (\w+ )?error|illegal (memory|address|instruction)|misaligned address|device-side assert"
+    r"|launch failure|_EXECUTION_FAILED|cudaError[A-Z]",
+    re.IGNORECASE,
+)
+_CYCLES_PER_SECOND = 2e9
+
+
+def synchronize(device: torch.device) -> None:
+    torch.get_device_module(device).synchronize(device)
+
+
+def is_fault(error: Exception, device: torch.device) -> bool:
+    """Whether the device failed, as opposed to the operator declining to run."""
+    try:
+        synchronize(device)
+    except RuntimeError:
+        return True
+    return isinstance(error, torch.AcceleratorError) or bool(_FAULT.search(str(error)))
+
+
+def has_streams(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+@functools.cache
+def _spare_stream(device: torch.device) -> Any:
+    # torch hands out each priority's streams in rotation, so one of another priority is not the caller's.
+    return torch.cuda.Stream(device, priority=-1)
+
+
+@contextlib.contextmanager
+def delayed_stream(device: torch.device, seconds: float) -> Iterator[Callable[[], bool]]:
+    """Makes a stream current that starts late. Yields a function that says whether it is still waiting.
+
+    torch's streams do not block the legacy default stream, so work sent there, or anywhere else, runs at once.
+    """
+    with torch.cuda.stream(_spare_stream(device)):
+        torch.cuda._sleep(int(seconds * _CYCLES_PER_SECOND))
+        awake = torch.cuda.Event()
+        awake.record()
+        yield lambda: not awake.query()
+
+
+@contextlib.contextmanager
+def poisoned_allocations() -> Iterator[None]:
+    """Makes `torch.empty` give NaN, or the greatest integer, in C++ too. torch ties that to its deterministic mode."""
+    mode, warn_only = (
+        torch.are_deterministic_algorithms_enabled(),
+        torch.is_deterministic_algorithms_warn_only_enabled(),
+    )
+    filling = torch._C._get_deterministic_fill_uninitialized_memory()
+    # The public switch would import the compiler, which takes a second.
+    torch._C._set_deterministic_algorithms(True, warn_only=warn_only or not mode)
+    torch._C._set_deterministic_fill_uninitialized_memory(True)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message="(?s).*eterministic")
+            yield
+    finally:
+        torch._C._set_deterministic_algorithms(mode, warn_only=warn_only)
+        torch._C._set_deterministic_fill_uninitialized_memory(filling)

@@ -1,0 +1,56 @@
+"""The kinds of bug, and the exceptions that a check raises."""
+
+import enum
+from dataclasses import dataclass
+from pathlib import Path
+
+from devtest.settings import UsageError
+
+
+class Bug(enum.StrEnum):
+    """What a failed check found. The value is the first line of its message."""
+
+    UNWRITTEN_OUTPUT = "memory bug: unwritten output"
+    READ_BEFORE_WRITE = "memory bug: output read before written"
+    OUT_OF_BOUNDS_WRITE = "memory bug: out-of-bounds write"
+    OUT_OF_BOUNDS_READ = "memory bug: out-of-bounds read"
+    CHANGED_INPUT = "memory bug: changed input"
+    WORKSPACE_OVERRUN = "memory bug: workspace overrun"
+    DIRTY_WORKSPACE = "memory bug: workspace assumed clean"
+    IGNORED_STRIDES = "layout bug: ignored strides"
+    ASSUMED_ALIGNMENT = "layout bug: assumed alignment"
+    VALUE_RANGE = "value bug: wrong on some inputs"
+    SPECIAL_VALUES = "value bug: wrong on NaN, inf or denormals"
+    LOST_PRECISION = "precision bug: error beyond rounding"
+    BIASED_ROUNDING = "precision bug: biased rounding"
+    STALE_STATE = "state bug: wrong on a later call"
+    NONDETERMINISM = "state bug: not deterministic"
+    WRONG_STREAM = "stream bug: launch on the wrong stream"
+    WRONG_RESULT = "wrong result"
+    WRONG_GRADIENT = "wrong gradient"
+    WRONG_SHAPE = "wrong shape"
+    WRONG_ALGORITHM = "wrong algorithm"
+    EXCEPTION = "the operator raised an exception"
+    DEVICE_FAULT = "device fault"
+
+
+@dataclass(frozen=True)
+class Finding:
+    bug: Bug
+    text: str
+
+
+class CheckFailure(AssertionError):
+    """The operator is wrong. `kind` says how; `folder` holds the saved inputs and picture, if any were saved."""
+
+    def __init__(
+        self, message: str, kind: Bug = Bug.WRONG_RESULT, folder: Path | None = None, device_failed: bool = False
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.folder = folder
+        self.device_failed = device_failed
+
+
+class VacuousCheck(UsageError):
+    """A check that no operator could fail."""

@@ -1,0 +1,90 @@
+"""A tensor inside a larger allocation, whose every other byte is watched."""
+
+from dataclasses import dataclass
+
+import torch
+
+from devtest.checker.layouts import Placement
+from devtest.checker.poison import bits_of, cell_dtype
+
+_ALIGNMENT = 512
+_LEAST_BAND, _GREATEST_BAND = 2**15, 2**20
+
+
+@dataclass(frozen=True)
+class Stray:
+    """Writes that missed the tensor. Distances are in elements."""
+
+    count: int
+    where: str
+
+
+def same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:
+    if one.shape != other.shape or one.dtype != other.dtype:
+        return False
+    if one.is_cpu:  # torch.equal is not vectorized
+        return bool((bits_of(one).numpy() == bits_of(other).numpy()).all())
+    return torch.equal(bits_of(one), bits_of(other))
+
+
+def _all_equal(cells: torch.Tensor, bits: int) -> bool:
+    return bool(((cells.numpy() if cells.is_cpu else cells) == bits).all())
+
+
+class Guarded:
+    def __init__(self, placement: Placement, dtype: torch.dtype, device: torch.device) -> None:
+        self.placement, self._dtype = placement, dtype
+        # A kernel that ignores a stride of 0 still stays inside.
+        size = (placement.offset + max(placement.extent, placement.count)) * dtype.itemsize
+        band = min(max(2 * size, _LEAST_BAND), _GREATEST_BAND) // _ALIGNMENT * _ALIGNMENT
+        self.memory = torch.empty(2 * band + size + _ALIGNMENT, dtype=torch.uint8, device=device)
+        self._start = (band + -self.memory.data_ptr() % _ALIGNMENT) // dtype.itemsize + placement.offset
+        self._cells = self.memory.view(cell_dtype(dtype))
+        self._parts = 2 if dtype.is_complex else 1
+        first, stop = self._start * self._parts, (self._start + placement.extent) * self._parts
+        self._bands = (self._cells[:first], self._cells[stop:])
+        self._has_gaps = placement.extent != placement.count
+        self._around = 0
+        self._view = self.tensor()
+        # Of the elements that share an address, one is written.
+        self._distinct = tuple(slice(None) if step else slice(1) for step in placement.strides)
+
+    def tensor(self) -> torch.Tensor:
+        """A new tensor each time, and no view, so that autograd treats it as any other."""
+        empty = torch.empty(0, dtype=self._dtype, device=self.memory.device)
+        return empty.set_(self.memory.untyped_storage(), self._start, self.placement.shape, self.placement.strides)
+
+    def load(self, inside: torch.Tensor | int, around: int) -> None:
+        """Puts values or poison in the tensor, and poison everywhere else."""
+        self._around = around
+        for cells in [self._cells] if self._has_gaps else self._bands:
+            cells.fill_(around)
+        if isinstance(inside, int):
+            bits_of(self._view).fill_(inside)
+        else:
+            bits_of(self._view[self._distinct]).copy_(bits_of(inside[self._distinct]))
+
+    def is_seen_as(self, tensor: torch.Tensor) -> bool:
+        """Whether `tensor` still has the shape and address that it was given."""
+        return tensor.shape == self._view.shape and tensor.data_ptr() == self._view.data_ptr()
+
+    def holds(self, values: torch.Tensor) -> bool:
+        return same_bits(self._view, values.to(self._view.device))
+
+    def values(self) -> torch.Tensor:
+        return self._view.to("cpu", copy=True, memory_format=torch.contiguous_format)
+
+    def stray_writes(self) -> Stray | None:
+        """Ask last: this may overwrite the tensor."""
+        if self._has_gaps:
+            bits_of(self._view[self._distinct]).fill_(self._around)
+        if all(_all_equal(cells, self._around) for cells in ([self._cells] if self._has_gaps else self._bands)):
+            return None
+        bits_of(self._view[self._distinct]).fill_(self._around)
+        hits = ((self._cells != self._around).nonzero().cpu() // self._parts - self._start).unique()
+        first, last, extent = int(hits[0]), int(hits[-1]), self.placement.extent
+        if last >= extent:
+            return Stray(len(hits), f"up to {last - extent + 1} past its end")
+        if first < 0:
+            return Stray(len(hits), f"up to {-first} before its start")
+        return Stray(len(hits), f"between its elements, the first at offset {first}")

@@ -1,0 +1,66 @@
+"""An output that is wrong, and the words for how."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from devtest.checker.failures import Bug
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    output: str
+    text: str
+    bug: Bug | None = None
+    """Set where the values alone prove the kind."""
+    wrong: torch.Tensor | None = None
+    """Flat positions, where single elements can be blamed."""
+    is_slight: bool = False
+    """Whether the wrong elements have their leading digit right."""
+
+
+def _number(value: torch.Tensor) -> str:
+    item = value.item()
+    return str(item) if isinstance(item, int) else f"{item:.8g}"
+
+
+def _span(low: int, high: int, size: int) -> str:
+    return str(low) if low == high else ":" if (low, high) == (0, size - 1) else f"{low}:{high + 1}"
+
+
+def describe_elements(
+    name: str, actual: torch.Tensor, expected: torch.Tensor, wrong: torch.Tensor, worst: int, allowed: float
+) -> str:
+    """`wrong` and `worst` are flat positions; `allowed` is the error that the worst might have had."""
+    shape, got, wanted = tuple(actual.shape), actual.view(-1)[worst], expected.view(-1)[worst]
+    at = f"{name}[{', '.join(map(str, np.unravel_index(worst, shape)))}]" if shape else name
+    lines = [f"{at} is {_number(got)}, but should be {_number(wanted)}{f' ± {allowed:.2g}' * bool(allowed)}."]
+    if actual.numel() > 1:
+        axes = zip(np.unravel_index(wrong.numpy(), shape), shape, strict=True)
+        spans = [_span(int(axis.min()), int(axis.max()), size) for axis, size in axes]
+        where = f", all in {name}[{', '.join(spans)}]" if set(spans) != {":"} and len(wrong) > 1 else ""
+        lines.append(
+            f"{len(wrong)} of its {actual.numel()} elements {'is' if len(wrong) == 1 else 'are'} wrong{where}."
+        )
+    return "\n".join(lines)
+
+
+def elementwise(
+    name: str,
+    actual: torch.Tensor,
+    expected: torch.Tensor,
+    index: torch.Tensor,
+    errors: torch.Tensor,
+    allowed: torch.Tensor,
+    sizes: torch.Tensor,
+) -> Mismatch | None:
+    """`errors`, `allowed` and `sizes` belong to the flat positions `index`."""
+    failed = errors > allowed
+    if not failed.any():
+        return None
+    worst = int((errors / allowed.clamp_min(1e-300)).masked_fill_(~failed, 0).argmax())
+    wrong = index[failed].unique()
+    text = describe_elements(name, actual, expected, wrong, int(index[worst]), float(allowed[worst]))
+    is_slight = float((errors / sizes)[failed].square().mean()) < 0.15**2
+    return Mismatch(name, text, wrong=wrong, is_slight=is_slight)

@@ -1,0 +1,105 @@
+"""Patterns in errors that no honest rounding leaves, however small the errors are."""
+
+import math
+from collections import Counter
+
+import torch
+
+from devtest.checker.allowance import rms
+from devtest.checker.errors import wide
+from devtest.checker.precision import roundoff
+from devtest.checker.reruns import Reruns
+from devtest.checker.specs import dtype_name
+from devtest.tensors.formats import FLOAT_FORMATS
+
+_ENOUGH, _PLENTY, _AT_MOST = 48, 256, 4096
+_SHORT_FORMATS = {"TF32 or half": 10, "bfloat16": 7, "float32": 23}
+
+
+def _directed(errors: torch.Tensor, expected: torch.Tensor) -> dict[str, torch.Tensor]:
+    """For each direction, the errors with the sign that is positive in it."""
+    outward = errors * expected.sign()
+    return {"toward zero": -outward, "away from zero": outward, "down": -errors, "up": errors}
+
+
+class Leaning:
+    """Gathers, over a check's runs, evidence that one output is not rounded to nearest."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        self._dtype, self._form = dtype, FLOAT_FORMATS[dtype]
+        self._total = self._not_nearest = 0
+        self._matches: Counter[str] = Counter()
+        self._trend: str | None = None
+
+    def add(self, actual: torch.Tensor, expected: torch.Tensor) -> None:
+        if self._total >= _PLENTY:
+            return
+        actual, expected = actual[:_AT_MOST], expected[:_AT_MOST]
+        nearest = expected.to(self._dtype).double()
+        ulp = torch.exp2(expected.abs().log2().floor() - self._form.fraction_bits)
+        telling = ((nearest - expected).abs() > ulp / 64) & (ulp >= self._form.spacing(0)) & nearest.isfinite()
+        if float((actual != nearest)[telling].sum()) < 0.1 * float(telling.sum()):
+            self._total += int(telling.sum())
+            return
+        # Equal values are rounded alike, so each counts once.
+        ordered, order = expected[telling].sort()
+        first = torch.ones_like(ordered, dtype=torch.bool)
+        first[1:] = ordered[1:] != ordered[:-1]
+        actual, expected, nearest, ulp = (x[telling][order][first] for x in (actual, expected, nearest, ulp))
+        self._total += len(expected)
+        self._not_nearest += int((actual != nearest).sum())
+        for direction, errors in _directed((actual - expected) / ulp, expected).items():
+            self._matches[direction] += int(((errors > 0) & (errors < 1)).sum())
+            if len(errors) >= 1000 and _follows_ulp(errors, ulp / expected.abs()):
+                self._trend = direction
+
+    def verdict(self, final: bool) -> str | None:
+        if self._total >= (_ENOUGH if final else _PLENTY) and self._not_nearest >= self._total / 4:
+            for direction, count in self._matches.most_common(1):
+                if count >= 0.98 * self._total:
+                    return f"is rounded {direction}, not to nearest, in {count} of {self._total} values."
+        return self._trend and f"is off by half a unit in the last place {self._trend}, on average."
+
+
+def _follows_ulp(errors: torch.Tensor, relative_ulp: torch.Tensor) -> bool:
+    """Truncation costs half an ulp wherever a value lies between powers of two. A rounded constant does not."""
+    if not abs(float(errors.mean()) - 0.5) < 0.15:
+        return False
+    relative, centred = errors * relative_ulp, relative_ulp - relative_ulp.mean()
+    spread = float(torch.linalg.vector_norm(centred))
+    if not spread:
+        return False
+    slope, uncertainty = float(relative @ centred) / spread**2, float(relative.std()) / spread
+    return abs(slope - 0.5) < 0.25 and slope > 5.5 * uncertainty
+
+
+def integer_lean(actual: torch.Tensor, expected: torch.Tensor) -> str | None:
+    """The direction in which many integers are off by one, if that is all that is wrong."""
+    for direction, errors in _directed(actual - expected, expected).items():
+        if errors.min() == 0 and errors.max() == 1 and errors.sum() >= max(16, len(errors) / 8):
+            return direction
+    return None
+
+
+def shorter_output(actual: torch.Tensor, expected: torch.Tensor, dtype: torch.dtype) -> str | None:
+    """Says so if every value went through a shorter format than the output's."""
+    for short in (torch.bfloat16, torch.float16, torch.float32):
+        if roundoff(short) > roundoff(dtype) and not actual.is_complex():
+            lost = (wide(expected.to(short)) - expected).abs() > roundoff(short) / 8 * expected.abs()
+            if torch.equal(wide(actual.to(short)), actual) and len(actual[lost].unique()) >= 8:
+                return f"Every value is a {dtype_name(short)} number, so the result passes through {dtype_name(short)}."
+    return None
+
+
+def shorter_inputs(
+    reruns: Reruns, name: str, index: torch.Tensor, actual: torch.Tensor, error: float, operand: float
+) -> str | None:
+    """Says so if rounding the reference's inputs to a shorter format reproduces the errors, whose rms is `error`."""
+    chance = min(0.5, 3e-3 ** (1 / len(index)))  # few elements must agree more closely
+    for label, bits in _SHORT_FORMATS.items():
+        for truncate in (False, True) if 2.0 ** -(bits + 1) > operand else ():
+            answer = reruns.with_short_inputs(bits, truncate).get(name)
+            if answer is not None and math.isfinite(error):
+                if rms((wide(answer.view(-1)[index]) - actual).nan_to_num_(0, 0, 0)) < chance * error:
+                    return f"The errors are those of inputs {'truncated' if truncate else 'rounded'} to {label}."
+    return None

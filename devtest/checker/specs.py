@@ -1,0 +1,193 @@
+"""What a user says about each argument of the operator."""
+
+import numbers
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Self
+
+import torch
+
+from devtest.checker.layouts import AS_GIVEN, CONTIGUOUS, Placement, parse_layouts, place
+from devtest.settings import UsageError, unknown
+from devtest.tensors import is_integral, make_tensor
+from devtest.tensors.formats import FLOAT_FORMATS
+
+Distribution = str | complex | torch.distributions.Distribution | Callable[[tuple[int, ...]], Any]
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _size(value: Any, what: str) -> int:
+    if not hasattr(value, "__index__") or operator.index(value) < 0:
+        raise UsageError(f"{what} is made of integers that are 0 or more, but holds {value!r}.")
+    return operator.index(value)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TensorSpec:
+    shape: Sequence[int]
+    dtype: torch.dtype = torch.float32
+    _: KW_ONLY
+    layouts: Sequence[str] | None = None
+    """The layouts to try, which must all work. By default all are tried, and the operator may refuse by raising."""
+
+    def __post_init__(self) -> None:
+        kind = type(self).__name__
+        if isinstance(self.shape, torch.Tensor):
+            raise UsageError(f"{kind} takes a shape. To bring your own data, use Input.of(tensor) or InOut.of(tensor).")
+        sizes = self.shape if isinstance(self.shape, Iterable) else [self.shape]
+        object.__setattr__(self, "shape", tuple(_size(size, "a shape") for size in sizes))
+        if not isinstance(self.dtype, torch.dtype) or not (is_integral(self.dtype) or self.dtype in FLOAT_FORMATS):
+            raise UsageError(
+                f"{kind} takes a shape such as (2, 3), then a dtype such as torch.half; not {self.dtype!r}."
+            )
+        if self.layouts is not None:
+            object.__setattr__(self, "layouts", parse_layouts(self.layouts))
+            if AS_GIVEN in self.layouts and getattr(self, "data", None) is None:
+                raise UsageError(f"the layout {AS_GIVEN!r} is for Input.of and InOut.of.")
+
+    @property
+    def plain_layout(self) -> str:
+        """The layout of every run that is not about layouts."""
+        return self.layouts[0] if self.layouts and CONTIGUOUS not in self.layouts else CONTIGUOUS
+
+    def placement(self, layout: str, salt: int = 0) -> Placement:
+        return place(tuple(self.shape), layout, salt)
+
+    def __repr__(self) -> str:
+        words = [str(self.shape), dtype_name(self.dtype)]
+        for name in ("low", "high", "dist", "layouts", "requires_grad", "defined"):
+            if (value := getattr(self, name, None)) is not None and value is not False:
+                words.append(f"{name}={'...' if name == 'defined' else getattr(value, '__name__', repr(value))}")
+        return f"{type(self).__name__}{'.of' * (getattr(self, 'data', None) is not None)}({', '.join(words)})"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Input(TensorSpec):
+    """A tensor that the operator reads and must not change.
+
+    Args:
+        low: No value is less than this.
+        high: Every value is less than this.
+        dist: Draws every run's values from one distribution, in place of the checker's own patterns: "normal",
+            "uniform", a constant, a `torch.distributions` object, or a function from a shape to values.
+        requires_grad: Checks the backward pass too.
+    """
+
+    low: float | None = None
+    high: float | None = None
+    dist: Distribution | None = None
+    requires_grad: bool = False
+    data: torch.Tensor | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.requires_grad and is_integral(self.dtype):
+            raise UsageError(f"requires_grad=True needs a floating or complex dtype, not {self.dtype}.")
+        if isinstance(self.dist, str):
+            object.__setattr__(self, "dist", self.dist.strip().lower())
+            if self.dist not in ("normal", "uniform"):
+                raise unknown("distribution", self.dist, ["normal", "uniform", "a number", "a function of the shape"])
+        elif not isinstance(self.dist, numbers.Number | torch.distributions.Distribution | None):
+            if not callable(self.dist):
+                raise UsageError(f"dist is a name, a number or a function of the shape, not {self.dist!r}.")
+        if self.low is not None or self.high is not None:
+            try:
+                make_tensor(0, dtype=self.dtype, device="cpu", low=self.range[0], high=self.range[1])
+            except (TypeError, ValueError) as error:
+                raise UsageError(f"{error}.") from None
+
+    @classmethod
+    def of(cls, tensor: Any, *, layouts: Sequence[str] | None = None, requires_grad: bool | None = None) -> Self:
+        """Uses these values in every run, and these strides in the plain ones."""
+        given = torch.as_tensor(tensor)
+        if given.layout != torch.strided or given.is_nested or given.is_meta:
+            raise UsageError(f"{cls.__name__}.of takes a dense tensor with data. Pass a sparse one as its parts.")
+        values = given.detach().resolve_conj().resolve_neg()
+        extent = Placement(tuple(values.shape), values.stride()).extent
+        data = values.as_strided((extent,), (1,)).to("cpu", copy=True).as_strided(values.shape, values.stride())
+        grad = given.requires_grad if requires_grad is None else requires_grad
+        return cls(data.shape, data.dtype, layouts=layouts, requires_grad=grad, data=data)
+
+    @property
+    def range(self) -> tuple[float, float]:
+        return (-torch.inf if self.low is None else self.low, torch.inf if self.high is None else self.high)
+
+    @property
+    def is_free(self) -> bool:
+        """Whether the checker chooses the values."""
+        return self.data is None and self.dist is None
+
+    @property
+    def plain_layout(self) -> str:
+        if self.data is not None and not self.data.is_contiguous() and AS_GIVEN in (self.layouts or [AS_GIVEN]):
+            return AS_GIVEN
+        return super().plain_layout
+
+    def placement(self, layout: str, salt: int = 0) -> Placement:
+        if layout == AS_GIVEN and self.data is not None:
+            return Placement(tuple(self.shape), self.data.stride())
+        return super().placement(layout, salt)
+
+
+class InOut(Input):
+    """A tensor that the operator reads and then overwrites. It takes what `Input` takes."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Output(TensorSpec):
+    """A tensor that the operator must write, and must not read before it has.
+
+    Args:
+        defined: A bool mask that broadcasts to the shape. Where it is false, the output may hold anything.
+    """
+
+    defined: torch.Tensor | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.defined is None:
+            return
+        mask = torch.as_tensor(self.defined, device="cpu")
+        try:
+            object.__setattr__(self, "defined", mask.expand(tuple(self.shape)))
+        except RuntimeError:
+            raise UsageError(
+                f"defined has shape {tuple(mask.shape)}, which does not broadcast to {self.shape}."
+            ) from None
+        if mask.dtype != torch.bool:
+            raise UsageError(f"defined is a bool mask, but has dtype {mask.dtype}.")
+
+
+class Workspace(TensorSpec):
+    """`size` bytes of aligned scratch memory, which start out dirty."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__((_size(size, "a workspace's size"),), torch.uint8, layouts=[CONTIGUOUS])
+
+    def __repr__(self) -> str:
+        return f"Workspace({self.shape[0]})"
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """An argument that names an algorithm. The reference does not get it, and a failure lists the available ones.
+
+    Args:
+        name: The operator gets this, which forces the algorithm.
+        available: The names on offer, or a function from the operator's arguments (a dict) to them.
+        chosen: A function from the operator's arguments to the name that its heuristic picks. With it the operator
+            gets None, and the check asserts that the pick is `name`.
+    """
+
+    name: str
+    available: Iterable[str] | Callable[[dict[str, Any]], Iterable[str]] = field(repr=False)
+    chosen: Callable[[dict[str, Any]], str] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if not callable(self.available):
+            names = [self.available] if isinstance(self.available, str) else self.available
+            object.__setattr__(self, "available", tuple(names))
