@@ -1,0 +1,115 @@
+"""@devtest_hardware: the machine that Bazel plans for, and a fingerprint that keys cached results."""
+
+load(":python_repository.bzl", "find_python")
+load(":requirement.bzl", "BUILT_IN_TERMS", "parse")
+
+_BUILT_IN_DEVICES = ["cpu", "cuda", "meta"]
+
+# No platform has these constraints. Bazel prints the name of one when it skips a target.
+_CONSTRAINT = """
+constraint_setting(name = "{0}")
+
+constraint_value(
+    name = "unmet_requirement_{0}",
+    constraint_setting = ":{0}",
+)
+"""
+
+def _run(ctx, command, environment = {}):
+    result = ctx.execute(command, environment = environment | {"PYTHONDONTWRITEBYTECODE": "1"})
+    if result.return_code:
+        fail("\n" + result.stderr)
+
+    # A plugin may print before the document does.
+    return json.decode(result.stdout[result.stdout.rfind("\n{") + 1:])
+
+def _read_if_there(ctx, path):
+    ctx.watch(path)
+    return ctx.read(path) if path.exists else ""
+
+def _watch_python(ctx, python):
+    found = _run(ctx, [python, "-I", ctx.path(Label(":fingerprint.py"))])
+    for folder in found["folders"]:
+        ctx.path(folder).readdir(watch = "yes")
+    for file in found["files"]:
+        ctx.watch(file)
+    return found
+
+def _watch_driver(ctx):
+    """The driver's version and its GPUs' models, read so that Bazel notices when they change."""
+    for variable in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH"):
+        ctx.getenv(variable)
+    ctx.path("/dev").readdir(watch = "yes")
+    folder = ctx.path(ctx.attr.driver_folder)
+    texts = [_read_if_there(ctx, folder.get_child("version"))]
+    gpus = folder.get_child("gpus")
+    ctx.watch(gpus)
+    for gpu in sorted(gpus.readdir(watch = "yes"), key = str) if gpus.exists else []:
+        texts.append(_read_if_there(ctx, gpu.get_child("information")))
+    return [line for text in texts for line in text.splitlines() if line.startswith(("NVRM", "Model"))]
+
+def _plugin_module(label):
+    return ".".join([part for part in (label.package.replace("/", "."), label.name) if part])
+
+def _profile(ctx, python, stored, has_torch):
+    """Python checks a stored profile too, so that its format is read in one place."""
+    package = ctx.path(Label("//devtest:BUILD.bazel")).dirname
+    ctx.watch_tree(package.get_child("hardware"))
+    command = [python, "-P", "-m", "devtest", "doctor", "--json"]
+    environment = {"DEVTEST_PLUGINS": "", "PYTHONPATH": "%s:%s" % (package.dirname, ctx.workspace_root)}
+    if stored:
+        path = ctx.workspace_root.get_child(stored.replace("~", ctx.getenv("HOME", "~"), 1) if stored.startswith("~/") else stored)
+        ctx.watch(path)
+        return _run(ctx, command + ["--profile", path], environment)
+    if not has_torch:
+        # torch comes from runfiles, which cannot be asked now: nothing is skipped, and each test checks for itself.
+        return {"details": {}, "devices": [], "facts": None, "requirements": {}}
+    modules = [_plugin_module(Label(plugin)) for plugin in ctx.attr.plugins]
+    for module in modules:
+        ctx.watch(ctx.workspace_root.get_child(module.replace(".", "/") + ".py"))
+    return _run(ctx, command, environment | {"DEVTEST_PLUGINS": ",".join(modules)})
+
+def _gpu_slots(ctx):
+    text = ctx.getenv("DEVTEST_GPU_SLOTS", "").strip()
+    if text and not text.isdigit():
+        fail("devtest: DEVTEST_GPU_SLOTS=%s is not valid: write a number from 0 to 256." % text)
+    return int(text or "4", 10)
+
+def _hardware_repository_impl(ctx):
+    python = find_python(ctx)
+    packages = _watch_python(ctx, python)
+    driver = _watch_driver(ctx)
+    stored = ctx.getenv("DEVTEST_HARDWARE", "").strip()
+    profile = _profile(ctx, python, stored, packages["has_torch"])
+    terms = BUILT_IN_TERMS | profile["requirements"]
+    devices = _BUILT_IN_DEVICES + profile["devices"]
+    pools = json.decode(ctx.attr.pools)
+    for key, _ in pools:
+        if key not in devices and parse(key, terms).error:
+            fail("devtest: a pool is for a device (%s) or a requirement: %s" % (", ".join(devices), parse(key, terms).error))
+    machine = {
+        "absent_devices": [name for name in devices if name + "_problem" in profile["details"]],
+        "devices": devices,
+        "facts": profile["facts"],
+        "gpu_slots": _gpu_slots(ctx),
+        "is_stored": bool(stored),
+        "plugin_modules": [_plugin_module(Label(plugin)) for plugin in ctx.attr.plugins],
+        "plugins": ctx.attr.plugins,
+        "pools": pools,
+        "terms": terms,
+    }
+    ctx.file("machine.bzl", "MACHINE = struct(**%r)\n" % machine)
+    ctx.file("fingerprint.json", json.encode_indent({"driver": driver, "packages": packages["digest"], "profile": profile}))
+    header = 'package(default_visibility = ["//visibility:public"])\n\nexports_files(["fingerprint.json"])\n'
+    ctx.file("BUILD.bazel", header + "".join([_CONSTRAINT.format(name) for name in terms]))
+
+hardware_repository = repository_rule(
+    implementation = _hardware_repository_impl,
+    doc = "Describes the machine that DEVTEST_HARDWARE names, else this one.",
+    attrs = {
+        "driver_folder": attr.string(doc = "Where NVIDIA's kernel module describes itself.", default = "/proc/driver/nvidia"),
+        "plugins": attr.string_list(doc = "Canonical labels of the py_library targets that register backends and requirements."),
+        "pools": attr.string(doc = "JSON: a list of [device or requirement, execution properties].", default = "[]"),
+    },
+    configure = True,
+)
