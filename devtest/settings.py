@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import json
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -54,8 +55,9 @@ class Settings:
     seed: int = 301  # absl's default
     order_seed: int = 0
     """Shuffles the cases unless it is 0."""
-    case_timeout: float = 0
-    """Seconds; 0 is the default limit."""
+    case_timeout: float = 600
+    gpu_slots: int = 4
+    """How many test processes may share a GPU; 0 for no limit."""
     shard_index: int = 0
     shard_count: int = 1
     output_dir: Path | None = None
@@ -64,11 +66,7 @@ class Settings:
 
 
 def _words(text: str) -> tuple[str, ...]:
-    return tuple(text.replace(",", " ").split())
-
-
-def _filters(text: str) -> tuple[str, ...]:
-    return tuple(shlex.split(text))
+    return tuple(filter(None, (word.strip("'\"") for word in text.replace(",", " ").split())))
 
 
 def _switch(text: str) -> bool:
@@ -82,6 +80,12 @@ def _seconds(text: str) -> float:
     if not (seconds := float(text)) > 0:
         raise ValueError("write a number of seconds above 0, or inf")
     return seconds
+
+
+def _count(text: str) -> int:
+    if not 0 <= (count := int(text)) <= 256:
+        raise ValueError("write a number from 0 to 256")
+    return count
 
 
 def _order_seed(text: str) -> int:
@@ -127,7 +131,7 @@ OPTIONS = (
            "Dtypes or groups to run, such as float32,bf16 or floating,-half. Cases with no dtype still run."),
     Option("slow", _switch, ("DEVTEST_SLOW", "PYTORCH_TEST_WITH_SLOW"), "test_slow", "Also run the slow cases."),
     Option("list_only", _switch, ("DEVTEST_LIST",), "test_list", "List the selected cases and run none."),
-    Option("filters", _filters, ("DEVTEST_FILTER", "TESTBRIDGE_TEST_ONLY"), "test_filter",
+    Option("filters", _words, ("DEVTEST_FILTER", "TESTBRIDGE_TEST_ONLY"), "test_filter",
            "Run the cases whose name holds one of these words or patterns. -WORD leaves cases out."),
     Option("seed", int, ("DEVTEST_SEED", "TEST_RANDOM_SEED"), "test_random_seed",
            "The run's seed. Each case's own follows from it and the case's name."),
@@ -135,6 +139,8 @@ OPTIONS = (
            "Shuffle the cases with this seed, or 'random'."),
     Option("case_timeout", _seconds, ("DEVTEST_CASE_TIMEOUT",), "test_case_timeout",
            "Seconds after which a case counts as hung, or inf."),
+    Option("gpu_slots", _count, ("DEVTEST_GPU_SLOTS",), "test_gpu_slots",
+           "How many test processes may share a GPU. 0 takes no slot."),
     Option("output_dir", _path, ("DEVTEST_OUTPUT_DIR", "TEST_UNDECLARED_OUTPUTS_DIR"), "test_output_dir",
            "Where failing checks save their inputs and pictures."),
     Option("xml_file", _path, ("XML_OUTPUT_FILE",), "xml_output_file", "Where to write JUnit XML."),
@@ -156,6 +162,9 @@ def read(environ: Mapping[str, str], flags: Mapping[str, str] = {}) -> Settings:
             if text.strip():
                 values[option.field] = option.value(text, source)
                 break
+    if (target_timeout := environ.get("TEST_TIMEOUT", "")).isdecimal():
+        # Half, so that the other cases have time to run after one has hung.
+        values.setdefault("case_timeout", max(60, int(target_timeout) / 2))
     settings = Settings(**values)
     if not 0 <= settings.shard_index < settings.shard_count:
         raise UsageError(f"there is no shard {settings.shard_index} of {settings.shard_count}: the first is 0.")
@@ -181,15 +190,21 @@ def use(settings: Settings) -> Settings:
     return settings
 
 
+def exact_filter(name: str) -> str:
+    """The filter that selects the case of this name."""
+    return "=" + re.sub(r"""[\s,'"]""", "?", name)
+
+
 def replay_command(case: str | None = None, file: str | None = None) -> str:
     """A shell command that reruns one case (by default, the running one) with this run's seed."""
-    settings, case = current(), case or running_case
+    settings = current()
+    pattern = exact_filter(case or running_case or "*")
     variables = [f"DEVTEST_SEED={settings.seed}", *["DEVTEST_SLOW=1"] * settings.slow]
     if settings.target and settings.target.label:
         words = ["bazel", "test", settings.target.label, *["--config=cuda"] * (settings.target.device == "cuda")]
-        return shlex.join([*words, *[f"--test_filter={case}"] * bool(case), *(f"--test_env={v}" for v in variables)])
+        return shlex.join([*words, f"--test_filter={pattern}", *(f"--test_env={v}" for v in variables)])
     if settings.devices:
         variables.append(f"DEVTEST_DEVICES={','.join(settings.devices)}")
     if node := os.environ.get("PYTEST_CURRENT_TEST"):
         return shlex.join(["env", *variables, "pytest", node.rpartition(" (")[0]])
-    return shlex.join(["env", *variables, "python", file or sys.argv[0], *[case or ""] * bool(case)])
+    return shlex.join(["env", *variables, "python", file or sys.argv[0], *[pattern[1:]] * (pattern != "=*")])

@@ -27,6 +27,8 @@ class Policy:
     seed: int
     side_stream: bool = True
     leak_check: bool = True
+    isolated: bool = False
+    """The case has the process to itself, and may leave the device broken."""
 
 
 class Backend:
@@ -46,6 +48,10 @@ class Backend:
         """Why this machine cannot use the device, or None if it can."""
         return None
 
+    def is_present(self) -> bool:
+        """Whether to make its cases. Asked at import, so it must not start the device."""
+        return self.problem() is None
+
     def facts(self) -> Mapping[str, FactValue]:
         """The value of each of `requirements` here. One that is left out is absent."""
         return {}
@@ -59,7 +65,10 @@ class Backend:
         return None
 
     def around_case(self, policy: Policy) -> contextlib.AbstractContextManager[object]:
-        """Entered before a case's `setUp` and left after its last cleanup. What it raises fails the case."""
+        """Entered before a case's `setUp` and left after its last cleanup.
+
+        It sees the case's exception, if there was one, and cannot swallow it. What it raises fails the case.
+        """
         return contextlib.nullcontext()
 
     def is_broken(self) -> bool:

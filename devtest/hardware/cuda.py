@@ -27,15 +27,33 @@ class CudaBackend(Backend):
 
     def __init__(self) -> None:
         self._side_streams: dict[int, Any] = {}
+        self._leased: Sequence[int] = ()
+
+    def visible_gpus(self) -> list[tuple[str, str]]:
+        """Each GPU that this process may use: its word for CUDA_VISIBLE_DEVICES, and its name across the machine."""
+        found = driver.query()
+        return driver.visible(() if isinstance(found, str) else found.gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+    def keep_to(self, indices: Sequence[int]) -> None:
+        """Gives cases only these GPUs. Unlike CUDA_VISIBLE_DEVICES, it works after CUDA has started."""
+        self._leased = indices
+
+    def is_present(self) -> bool:
+        import torch
+
+        # It asks NVML, where is_available would start CUDA and make forking unsafe.
+        return torch.cuda.device_count() > 0
 
     def problem(self) -> str | None:
         import torch
 
         # In this order: CUDA can call itself available with no device, and NVML can count GPUs that CUDA cannot start.
-        if torch.cuda.device_count() and torch.cuda.is_available():
+        if self.is_present() and torch.cuda.is_available():
             return None
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        return driver.explain_no_gpu(torch.__version__, torch.version.cuda or torch.version.hip, driver.query(), visible)
+        return driver.explain_no_gpu(
+            torch.__version__, torch.version.cuda or torch.version.hip, driver.query(), visible
+        )
 
     def facts(self) -> Mapping[str, FactValue]:
         import torch
@@ -55,16 +73,14 @@ class CudaBackend(Backend):
         return facts
 
     def devices(self) -> Sequence[str]:
-        import torch
-
-        return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+        return [f"cuda:{index}" for index in self._indices()]
 
     def free_memory(self) -> float:
         import torch
 
         gc.collect()
         torch.cuda.empty_cache()
-        return torch.cuda.mem_get_info(0)[0]
+        return torch.cuda.mem_get_info(self._indices()[0])[0]
 
     @contextlib.contextmanager
     def around_case(self, policy: Policy) -> Iterator[None]:
@@ -73,16 +89,21 @@ class CudaBackend(Backend):
         torch.cuda.init()
         torch.cuda.manual_seed_all(policy.seed)
         _turn_off_tf32()
+        primary, *others = self._indices()
+        # cuBLAS keeps a workspace for each stream, which is no leak. Both counts are taken without them.
+        torch._C._cuda_clearCublasWorkspaces()
         before = _allocated()
         # A new stream does not wait for what setUpClass queued on the default one.
-        torch.cuda.synchronize(0)
-        with torch.cuda.device(0), torch.cuda.stream(self._side_stream() if policy.side_stream else None):
-            yield
-        # Errors arrive late. Waiting here makes them blame this case; idle GPUs are left without a context.
-        for index in range(torch.cuda.device_count()):
-            if index == 0 or torch.cuda.memory_reserved(index):
-                torch.cuda.synchronize(index)
-        if policy.leak_check:
+        torch.cuda.synchronize(primary)
+        try:
+            with torch.cuda.device(primary), torch.cuda.stream(self._stream(primary) if policy.side_stream else None):
+                yield
+        finally:
+            if not policy.isolated:
+                # Errors arrive late: waiting here makes them blame this case. Idle GPUs are left without a context.
+                for index in (primary, *filter(torch.cuda.memory_reserved, others)):
+                    torch.cuda.synchronize(index)
+        if policy.leak_check and not policy.isolated:
             _check_for_leaks(before)
 
     def is_broken(self) -> bool:
@@ -90,18 +111,23 @@ class CudaBackend(Backend):
 
         try:
             if torch.cuda.is_initialized():
-                torch.cuda.synchronize()
+                torch.cuda.synchronize(self._indices()[0])
         except RuntimeError:
             return True
         return False
 
-    def _side_stream(self) -> Any:
+    def _indices(self) -> list[int]:
+        import torch
+
+        return list(self._leased or range(torch.cuda.device_count()))
+
+    def _stream(self, index: int) -> Any:
         import torch
 
         # One for all cases: the allocator keeps a pool of memory for each stream.
-        if not self._side_streams:
-            self._side_streams[0] = torch.cuda.Stream(0)
-        return self._side_streams[0]
+        if index not in self._side_streams:
+            self._side_streams[index] = torch.cuda.Stream(index)
+        return self._side_streams[index]
 
 
 def _triton_version() -> str | None:
@@ -121,6 +147,8 @@ def _turn_off_tf32() -> None:
     # The older switches also set the newer ones; setting only the newer makes torch refuse to read the older.
     torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.allow_tf32 = False
+    for operation in ("conv", "rnn"):
+        torch._C._set_fp32_precision_setter("cuda", operation, "ieee")
 
 
 def _allocated() -> list[int]:
@@ -133,9 +161,10 @@ def _check_for_leaks(before: list[int]) -> None:
     import torch
 
     def growth() -> dict[int, int]:
-        return {index: now - was for index, (was, now) in enumerate(zip(before, _allocated(), strict=True)) if now > was}
+        return {
+            index: now - was for index, (was, now) in enumerate(zip(before, _allocated(), strict=True)) if now > was
+        }
 
-    # cuBLAS keeps a workspace for each stream, which is no leak. Dropping them all also keeps one from hiding a leak.
     torch._C._cuda_clearCublasWorkspaces()
     if growth():
         gc.collect()

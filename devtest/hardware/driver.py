@@ -1,5 +1,6 @@
 """What NVIDIA's driver says of this machine. NVML starts no CUDA, so this is safe before a fork."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -36,6 +37,19 @@ def query() -> Driver | str:
             pynvml.nvmlShutdown()
     except pynvml.NVMLError as error:
         return str(error)
+
+
+def visible(gpus: Sequence[Gpu], variable: str | None) -> list[tuple[str, str]]:
+    """The words of CUDA_VISIBLE_DEVICES with their GPUs' UUIDs. As in CUDA, the first bad word ends the list."""
+    found = []
+    for word in map(str, range(len(gpus))) if variable is None else map(str.strip, variable.split(",")):
+        uuids = [gpu.uuid for index, gpu in enumerate(gpus) if word == str(index) or gpu.uuid.startswith(word or "?")]
+        if gpus and word.startswith("MIG-"):
+            uuids = [word.replace("/", "-")]
+        if len(uuids) != 1:
+            break
+        found.append((word, uuids[0]))
+    return found
 
 
 def explain_no_gpu(torch_version: str, torch_cuda: str | None, driver: Driver | str, visible: str | None) -> str:

@@ -1,4 +1,4 @@
-"""A machine's facts as one JSON document, which Bazel plans its targets by (tools/private/profile.bzl)."""
+"""A machine's facts as one JSON document, which Bazel plans its targets by."""
 
 import json
 import platform
@@ -23,6 +23,10 @@ class Profile:
     """Those that plugins add."""
     details: dict[str, str] = field(default_factory=dict)
     """Models and versions: for people, and to key cached results."""
+
+    def terms(self) -> dict[str, Term]:
+        """The requirement language of its machine."""
+        return registry.BUILT_IN_TERMS | self.requirements
 
     def to_json(self) -> str:
         return json.dumps({"version": VERSION, **asdict(self)}, indent=2)
@@ -61,7 +65,7 @@ def _from_document(document: object) -> Profile:
     if document.get("version") != VERSION:
         raise UsageError(f"its version is {document.get('version')}, and this devtest reads version {VERSION}")
     added = {name: Term(**term) for name, term in dict(document.get("requirements", {})).items()}
-    terms = {name: registry.terms()[name] for name in sorted(registry.BUILT_IN_TERMS)} | added
+    terms = registry.BUILT_IN_TERMS | added
     facts = {name.strip().lower(): value for name, value in document["facts"].items()}
     for name, value in facts.items():
         if name not in terms:

@@ -1,7 +1,6 @@
 """The known devices and requirements, and this machine's answer to each."""
 
 import functools
-import importlib
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -118,4 +117,4 @@ for _built_in in (CpuBackend, CudaBackend, MetaBackend):
     register_backend(_built_in)
 
 BUILT_IN_DEVICES = frozenset(_backends)
-BUILT_IN_TERMS = frozenset(_terms)
+BUILT_IN_TERMS = dict(_terms)

@@ -1,0 +1,3 @@
+from devtest.cli import main
+
+main()

@@ -1,0 +1,126 @@
+"""TestCase's assertions on tensors."""
+
+import contextlib
+import re
+import unittest
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from devtest.compare import assert_equal
+from devtest.tensors import torch_to_numpy_dtype_dict
+
+__unittest = __tracebackhide__ = True
+
+_AS_THE_CLASS_SAYS: Any = object()
+
+
+class TensorAssertions(unittest.TestCase):
+    precision: float = 0
+    """Raises `assertEqual`'s default `atol`."""
+    rel_tol: float = 0
+    """Raises `assertEqual`'s default `rtol`."""
+    exact_dtype = True
+
+    def assertEqual(
+        self,
+        x: Any,
+        y: Any,
+        msg: str | Callable[[str], str] | None = None,
+        *,
+        atol: float | None = None,
+        rtol: float | None = None,
+        prec: float | None = None,
+        exact_dtype: bool | None = _AS_THE_CLASS_SAYS,
+        **options: Any,
+    ) -> None:
+        """Asserts that `x` is close to the expected `y`: tensors, arrays, numbers, or containers of them.
+
+        Args:
+            x: the actual value.
+            y: the expected value.
+            msg: put before the details of a failure; or a function of them.
+            atol: beats the dtype's default and every override.
+            rtol: as `atol`.
+            prec: `atol`, with an `rtol` of 0.
+            exact_dtype: whether dtypes must match; by default, the class's `exact_dtype`.
+            **options: `equal_nan`, `exact_device`, `exact_layout`, `exact_stride`, `exact_is_coalesced`, `outliers`.
+        """
+        if prec is not None:
+            if atol is not None:
+                raise TypeError("prec is another name for atol: give one of them.")
+            atol, rtol = prec, rtol or 0
+        assert_equal(
+            x,
+            y,
+            msg,
+            atol=atol,
+            rtol=rtol,
+            atol_override=self.precision,
+            rtol_override=self.rel_tol,
+            exact_dtype=bool(self.exact_dtype if exact_dtype is _AS_THE_CLASS_SAYS else exact_dtype),
+            **options,
+        )
+
+    def assertNotEqual(self, x: Any, y: Any, msg: str | None = None, **options: Any) -> None:
+        """Asserts that `assertEqual`, with the same arguments, fails."""
+        try:
+            self.assertEqual(x, y, **options)
+        except AssertionError:
+            return
+        self.fail(self._formatMessage(msg, f"expected a difference, but both are {x!r}"))
+
+    def assertAlmostEqual(  # type: ignore[override]
+        self, first: Any, second: Any, places: int | None = None, msg: Any = None, delta: Any = None
+    ) -> None:
+        """unittest's, and for tensors and arrays the same of every element."""
+        if not any(isinstance(each, torch.Tensor | np.ndarray) for each in (first, second)):
+            return super().assertAlmostEqual(first, second, places, msg, delta)  # type: ignore[call-overload,no-any-return]
+        if places is not None and delta is not None:
+            raise TypeError("give places or delta, not both.")
+        atol = 0.5 * 10.0 ** -(7 if places is None else places) if delta is None else float(delta)
+        return self.assertEqual(first, second, msg, atol=atol, rtol=0, exact_dtype=False, equal_nan=False)
+
+    def compare_with_numpy(
+        self,
+        torch_fn: Callable[[torch.Tensor], torch.Tensor],
+        np_fn: Callable[[Any], Any],
+        tensor_like: Any,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        **options: Any,
+    ) -> None:
+        """Asserts that a torch function and a numpy one agree on a tensor, or on values of this device and dtype."""
+        if isinstance(tensor_like, torch.Tensor):
+            if device is not None or dtype is not None:
+                raise TypeError("a tensor brings its own device and dtype: give neither.")
+            tensor = tensor_like
+            array = (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True)
+        else:
+            tensor = torch.tensor(tensor_like, device=device, dtype=dtype)
+            as_numpy = np.float32 if tensor.dtype is torch.bfloat16 else torch_to_numpy_dtype_dict[tensor.dtype]
+            array = np.array(tensor_like, dtype=as_numpy)
+        # A copy: a function that works in place would otherwise change its own reference.
+        expected, actual = np_fn(array.copy()), torch_fn(tensor).cpu()
+        if isinstance(expected, np.ndarray):
+            expected = torch.from_numpy(expected.copy())
+            if tensor.dtype is actual.dtype is torch.bfloat16 and expected.dtype is torch.float32:
+                actual = actual.float()
+        self.assertEqual(actual, expected, **options)
+
+    @contextlib.contextmanager
+    def assertWarnsOnceRegex(self, category: type[Warning], regex: str = "") -> Iterator[None]:
+        """Asserts a warning that torch gives only once in a process, whether or not it already has."""
+        always = torch.is_warn_always_enabled()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.set_warn_always(True)
+            try:
+                yield
+            finally:
+                torch.set_warn_always(always)
+        if not any(each.category is category and re.match(regex, str(each.message)) for each in caught):
+            self.fail(f"no {category.__name__} matches {regex!r}; caught: {[each.message for each in caught]}")

@@ -1,0 +1,74 @@
+"""A test as it is written, and one case of it."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from devtest.cases.marks import Marks
+from devtest.hardware import registry
+from devtest.hardware.requirement import EVERY_DEVICE, Requirement
+
+
+@dataclass(frozen=True, eq=False)
+class Test:
+    source_name: str
+    """`TestSoftmax.test_sums_to_one`."""
+    function: Callable[..., Any]
+    marks: Marks
+    """Its class's and its own."""
+    device_parameter: str | None = None
+    mistake: str | None = None
+    """What its author must change. Its cases fail with this."""
+
+
+class Case(NamedTuple):
+    name: str
+    test: Test
+    device: str | None
+    """None if the test is not device-generic."""
+    arguments: Mapping[str, Any]
+    """All but the device."""
+    dtypes: tuple[torch.dtype, ...] = ()
+
+    @property
+    def home(self) -> str:
+        return self.device or self.test.marks.home
+
+    @property
+    def dtype(self) -> torch.dtype | None:
+        return self.dtypes[0] if len(self.dtypes) == 1 else None
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return self.test.marks.requirements_on(self.device)
+
+    @property
+    def expects_failure(self) -> bool:
+        declared = self.test.marks.expected_failures
+        return bool(declared) and (self.home in declared or EVERY_DEVICE in declared)
+
+    def skip_reason(self) -> str | None:
+        """Why it is skipped, as far as that is known before it starts."""
+        if reason := self.test.marks.skip_reason(self.device):
+            return reason
+        return registry.backends()[self.home].skip_reason(self.test.source_name, self.dtype)
+
+    def all_arguments(self) -> Mapping[str, Any]:
+        if not (self.device and self.test.device_parameter):
+            return self.arguments
+        devices = registry.backends()[self.device].devices()
+        return {
+            **self.arguments,
+            self.test.device_parameter: list(devices) if self.test.marks.all_devices else devices[0],
+        }
+
+    def entered_body(self, error: BaseException) -> bool:
+        """Whether `error` came from inside the test, and not from a call that did not fit its signature."""
+        body = getattr(inspect.unwrap(self.test.function), "__code__", None)
+        frame = error.__traceback__
+        while frame and frame.tb_frame.f_code is not body:
+            frame = frame.tb_next
+        return bool(frame or not body or not isinstance(error, TypeError))

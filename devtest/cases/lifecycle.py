@@ -1,0 +1,69 @@
+"""What happens around every case, whichever runner starts it."""
+
+import contextlib
+import faulthandler
+import functools
+import os
+from collections.abc import Callable, Iterator
+from typing import NoReturn
+
+import torch
+
+from devtest import settings
+from devtest.cases import marks, own_process, torch_state
+from devtest.cases.case import Case
+from devtest.hardware import registry
+from devtest.hardware.backend import Policy, tol
+
+__unittest = __tracebackhide__ = True
+
+BUGS_IN_A_TEST = (NameError, ImportError, SyntaxError, settings.UsageError)
+"""Errors that say nothing of the code under test, and so are never the failure that was expected."""
+
+crash_log = 2
+"""The file descriptor that gets the stack of a case that ends its process."""
+
+
+@contextlib.contextmanager
+def running(case: Case, name: str) -> Iterator[None]:
+    """Seeds the case called `name`, applies its device's policies, and puts torch's settings back after it."""
+    saved = torch_state.snapshot()
+    outer = settings.running_case, marks.running_device
+    settings.running_case, marks.running_device = name, case.home
+    real_exit, os._exit = os._exit, functools.partial(_exit_in_a_case, os._exit, os.getpid())
+    try:
+        seed = torch_state.seed_for(name, settings.current().seed)
+        torch_state.seed_all(seed)
+        # As PyTorch's TestCase does: a malformed sparse tensor raises instead of corrupting memory.
+        torch._C._set_check_sparse_tensor_invariants(True)
+        with registry.backends()[case.home].around_case(_policy(case, seed)):
+            yield
+    finally:
+        settings.running_case, marks.running_device = outer
+        os._exit = real_exit
+        torch_state.restore(saved)
+
+
+def _exit_in_a_case(real_exit: Callable[[int], NoReturn], pid: int, status: int) -> NoReturn:
+    """Stands in for os._exit, which would otherwise end pytest or unittest early, and green."""
+    if os.getpid() != pid or not settings.running_case:
+        real_exit(status)
+    os.write(crash_log, f"{settings.running_case} called os._exit({status})\n".encode())
+    faulthandler.dump_traceback(crash_log, all_threads=False)
+    real_exit(status if own_process.is_provided else status % 256 or 1)
+
+
+def _policy(case: Case, seed: int) -> Policy:
+    declared = case.test.marks
+    target = settings.current().target
+    # MAGMA works on the default stream whatever the current one is.
+    uses_magma = "magma" in (*map(str, declared.requirements), *(target.requires if target else ()))
+    return Policy(seed, not (declared.default_stream or uses_magma), not declared.no_leak_check, declared.isolated)
+
+
+def tolerance_of(case: Case) -> tol | None:
+    """The override for a case: the loosest of its backend's and its innermost decorator's."""
+    declared = [table[case.dtype] for table in case.test.marks.tolerances if case.dtype in table][-1:]
+    if from_backend := registry.backends()[case.home].tolerance(case.test.source_name, case.dtype):
+        declared.append(from_backend)
+    return tol(*map(max, zip(*declared, strict=True))) if declared else None

@@ -1,0 +1,148 @@
+"""The data that decorators record on a test or a class, and the skips that follow from it."""
+
+import functools
+import unittest
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
+
+import torch
+
+from devtest import settings
+from devtest.cases import absl_parameters
+from devtest.hardware import registry
+from devtest.hardware.backend import tol
+from devtest.hardware.requirement import EVERY_DEVICE, Requirement
+
+__unittest = __tracebackhide__ = True
+
+Decorated = TypeVar("Decorated", bound=Callable[..., Any])
+DtypeVariant = torch.dtype | tuple[torch.dtype, ...]
+LateSkip = Callable[[str, tuple[Any, ...], Mapping[str, Any]], str | None]
+"""Gives the reason to skip, from the device and the arguments of the call."""
+
+SLOW_REASON = "slow: run it with --test_slow or DEVTEST_SLOW=1"
+_ATTRIBUTE = "__devtest_marks__"
+
+
+class Decorator(Protocol):
+    def __call__(self, test: Decorated, /) -> Decorated: ...
+
+
+class Choice(NamedTuple):
+    """One value of a `parametrize`."""
+
+    name: str
+    arguments: Mapping[str, Any]
+    decorators: tuple[Decorator, ...] = ()
+
+
+@dataclass(frozen=True)
+class Marks:
+    dtypes: tuple[tuple[str, tuple[DtypeVariant, ...]], ...] = ()
+    """By device, or EVERY_DEVICE. In each field, an outer decorator's entries come first."""
+    axes: tuple[tuple[Choice, ...], ...] = ()
+    requirements: tuple[Requirement, ...] = ()
+    only_on: tuple[tuple[str, ...], ...] = ()
+    skips: tuple[tuple[str, str], ...] = ()
+    """The device, or EVERY_DEVICE, and the reason."""
+    late_skips: tuple[LateSkip, ...] = ()
+    expected_failures: tuple[str, ...] = ()
+    tolerances: tuple[Mapping[torch.dtype, tol], ...] = ()
+    slow: bool = False
+    all_devices: bool = False
+    default_stream: bool = False
+    no_leak_check: bool = False
+    isolated: bool = False
+
+    def __or__(self, inner: "Marks") -> "Marks":
+        if self is NO_MARKS or inner is NO_MARKS:
+            return inner if self is NO_MARKS else self
+        pairs = zip(vars(self).values(), vars(inner).values(), strict=True)
+        merged: list[Any] = [a + b if isinstance(a, tuple) else a or b for a, b in pairs]
+        return Marks(*merged)
+
+    @property
+    def parameters(self) -> set[str]:
+        return {name for axis in self.axes for name in axis[0].arguments}
+
+    @property
+    def home(self) -> str:
+        """The device that a case runs on if it is not device-generic."""
+        needed = [each.device_needed for each in self.requirements]
+        needed += [devices[0] for devices in self.only_on if "cpu" not in devices]
+        return next((device for device in needed if device not in (None, "cpu")), None) or "cpu"
+
+    def requirements_on(self, device: str | None) -> list[Requirement]:
+        """Those that bind a case on `device`. All bind one that is not device-generic (None)."""
+        return [each for each in self.requirements if device is None or each.binds(device)]
+
+    def declared_skip(self, device: str | None) -> str | None:
+        """Why a case on `device` is skipped on any machine."""
+        where = device or self.home
+        for devices in self.only_on:
+            if where not in devices:
+                return f"runs only on {', '.join(devices)}"
+        for skipped, reason in self.skips:
+            if skipped in (where, EVERY_DEVICE):
+                return reason
+        return SLOW_REASON if self.slow and not settings.current().slow else None
+
+    def skip_reason(self, device: str | None) -> str | None:
+        """Why a case on `device` is skipped, as far as that is known before it starts."""
+        if reason := self.declared_skip(device) or registry.shortfall(self.requirements_on(device)):
+            return reason
+        if device is None and (home := self.home) != "cpu":
+            why = registry.problem(home) if home in registry.backends() else "devtest has no backend for it"
+            return why and f"requires {home}: {why}"
+        return None
+
+    def raise_if_skipped(self, device: str | None, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+        reason = self.skip_reason(device)
+        for late_skip in self.late_skips:
+            reason = reason or late_skip(device or self.home, args, kwargs)
+        if reason:
+            raise unittest.SkipTest(reason)
+
+
+NO_MARKS = Marks()
+
+running_device: str | None = None
+"""The device of the running case."""
+
+
+def marks_of(function: object) -> Marks:
+    return cast(Marks, getattr(function, _ATTRIBUTE, NO_MARKS))
+
+
+def class_marks(cls: type | None) -> Marks:
+    if not hasattr(cls, _ATTRIBUTE):
+        return NO_MARKS
+    return functools.reduce(Marks.__or__, (vars(base).get(_ATTRIBUTE, NO_MARKS) for base in cast(type, cls).__mro__))
+
+
+def mark(marks: Marks) -> Decorator:
+    """The decorator that records `marks` on a test, or on a class for all of its tests."""
+    can_skip = marks.requirements or marks.only_on or marks.skips or marks.late_skips or marks.slow
+
+    def decorate(test: Any) -> Any:
+        if isinstance(test, type):
+            setattr(test, _ATTRIBUTE, marks | vars(test).get(_ATTRIBUTE, NO_MARKS))
+            return test
+        if absl_parameters.is_unexpanded(test):
+            return absl_parameters.decorated(test, decorate)
+        if not callable(test):
+            raise settings.UsageError(f"a devtest decorator goes on a test or a class, not on {test!r}.")
+
+        # A wrapper leaves the original unmarked for its other uses, and skips where nothing reads the marks:
+        # in a helper method, or in a class that is not devtest's.
+        @functools.wraps(test)
+        def marked(*args: Any, **kwargs: Any) -> Any:
+            if can_skip:
+                marks.raise_if_skipped(running_device, args, kwargs)
+            return test(*args, **kwargs)
+
+        setattr(marked, _ATTRIBUTE, marks | marks_of(test))
+        return marked
+
+    return decorate

@@ -1,0 +1,97 @@
+"""Which cases the user's flags ask for."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+
+from devtest.cases import dtype_names
+from devtest.hardware import registry
+from devtest.settings import Settings, UsageError, unknown
+
+if TYPE_CHECKING:
+    from devtest.cases.case import Case
+
+
+def device_names(names: str | Iterable[str]) -> tuple[str, ...]:
+    """Device types, tidied and checked. Those that only torch knows (xpu, mps) may be named, and match no case."""
+    tidied = []
+    for name in names.replace(",", " ").split() if isinstance(names, str) else names:
+        word = str(name).strip().lower()
+        word = "cuda" if word == "gpu" else word
+        if word not in registry.backends() and not _torch_knows(word):
+            raise unknown("device", str(name), registry.backends())
+        tidied.append(word)
+    return tuple(dict.fromkeys(tidied))
+
+
+def _torch_knows(name: str) -> bool:
+    try:
+        return name == "privateuse1" or torch.device(name).type == name
+    except RuntimeError:
+        return False
+
+
+@dataclass(frozen=True)
+class Selection:
+    asked_devices: tuple[str, ...]
+    unwanted_devices: tuple[str, ...]
+    wanted_dtypes: frozenset[torch.dtype]
+    unwanted_dtypes: frozenset[torch.dtype]
+    wanted_names: re.Pattern[str] | None
+    unwanted_names: re.Pattern[str] | None
+
+    def allows_device(self, device: str) -> bool:
+        return device not in self.unwanted_devices and (not self.asked_devices or device in self.asked_devices)
+
+    def require_asked_devices(self) -> None:
+        for device in self.asked_devices:
+            if why := registry.problem(device):
+                raise UsageError(f"{device} was asked for, but this machine cannot use it: {why}.")
+
+    def allows(self, case: Case) -> bool:
+        """Like the dtype flag, the device flag leaves alone a case that has no such thing."""
+        if (case.device or case.home != "cpu") and not self.allows_device(case.home):
+            return False
+        dtypes = case.dtypes
+        return not dtypes or (self.unwanted_dtypes.isdisjoint(dtypes) and not self.wanted_dtypes.isdisjoint(dtypes))
+
+    def allows_names(self, names: Iterable[str]) -> bool:
+        """Whether the filters select a case that goes by these names."""
+        if not self.wanted_names and not self.unwanted_names:
+            return True
+        lines = "\n".join(names)
+        if self.unwanted_names and self.unwanted_names.search(lines):
+            return False
+        return not self.wanted_names or bool(self.wanted_names.search(lines))
+
+
+@functools.cache
+def of(settings: Settings) -> Selection:
+    asked = device_names(word for word in settings.devices if not word.startswith("-"))
+    unwanted = device_names(word[1:] for word in settings.devices if word.startswith("-"))
+    for device in asked:
+        if device not in registry.backends():
+            raise UsageError(f"devtest has no backend for {device}: choose from {', '.join(registry.backends())}.")
+    return Selection(
+        tuple(asked),
+        unwanted,
+        *dtype_names.parse(settings.dtypes),
+        _pattern([word for word in settings.filters if not word.startswith("-")]),
+        _pattern([word[1:] for word in settings.filters if word.startswith("-") and word != "-"]),
+    )
+
+
+def _pattern(words: Sequence[str]) -> re.Pattern[str] | None:
+    """A word matches any part of a name, with * and ? as wildcards; after "=" it matches whole dotted parts."""
+    patterns = []
+    for word in words:
+        body = re.escape(re.sub(r"\*+", "*", word.removeprefix("="))).replace(r"\*", ".*").replace(r"\?", ".")
+        body = body.replace("::", r"(?:\.|::)")
+        patterns.append(rf"(?:^|\.){body}(?:$|\.)" if word.startswith("=") else body)
+    return re.compile("|".join(patterns), re.MULTILINE) if patterns else None

@@ -1,0 +1,1 @@
+"""Runs cases: flags, Bazel's test protocol, crash recovery, GPU slots and the pytest plugin."""

@@ -1,0 +1,12 @@
+"""`python -m devtest.runner FILE... [FLAGS]`: runs test files that do not call `run_tests`."""
+
+import itertools
+import sys
+
+from devtest.runner.main import run_files
+
+if __name__ == "__main__":
+    files = list(itertools.takewhile(lambda word: word.endswith(".py"), sys.argv[1:]))
+    if not files:
+        sys.exit("usage: python -m devtest.runner FILE.py... [FLAGS] [CASE...]")
+    run_files(files, sys.argv[1 + len(files) :])

@@ -1,0 +1,145 @@
+"""Imports test files and finds their cases."""
+
+import ast
+import importlib.util
+import inspect
+import os
+import re
+import sys
+import unittest
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from types import ModuleType
+
+from devtest import settings
+from devtest.cases import constants, members, selection
+from devtest.cases.case import Case
+from devtest.cases.expansion import describe
+from devtest.cases.instantiation import FAMILIES, Family
+from devtest.runner.planning import Entry, entry, is_selected
+from devtest.settings import UsageError
+
+
+def display_path(file: str) -> str:
+    """A file's name in results: the same on every machine that runs it from the same folder."""
+    return os.path.relpath(file)
+
+
+def import_file(file: str) -> ModuleType:
+    """Under the name that its siblings would import it by, so that it is never there twice."""
+    path = Path(file).absolute()
+    if not path.is_file():
+        raise UsageError(f"there is no test file {file}.")
+    root = Path.cwd() if path.is_relative_to(Path.cwd()) and ".." not in path.parts else path.parent
+    name = ".".join(path.relative_to(root).with_suffix("").parts)
+    if loaded := sys.modules.get(name):
+        if getattr(loaded, "__file__", None) and path.samefile(str(loaded.__file__)):
+            return loaded
+        name += "_test_file"
+    if str(path.parent) not in sys.path:
+        # As under `python FILE`, a sibling can be imported by its bare name; but it hides no package.
+        sys.path.append(str(path.parent))
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def is_pytest_style(file: str) -> bool:
+    """Whether a file imports pytest, or has tests that are neither in a TestCase nor helpers of one."""
+    if not os.path.isfile(file):
+        return False
+    source = Path(file).read_bytes()
+    if not re.search(
+        rb"(?m)^(import pytest|from pytest|(async +)?def +test|class +Test\w*\s*(\((object)?\))?:)", source
+    ):
+        return False
+    tree = ast.parse(source, file)
+    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    for node in tree.body:
+        match node:
+            case ast.Import(names=[ast.alias(name="pytest"), *_]) | ast.ImportFrom(module="pytest"):
+                return True
+            case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) if name.startswith("test"):
+                if name not in used:
+                    return True
+            case ast.ClassDef(name=name, bases=[] | [ast.Name(id="object")]) if name.startswith("Test"):
+                if name not in used and any(getattr(each, "name", "").startswith("test") for each in node.body):
+                    return True
+    return False
+
+
+def find_cases(modules: Sequence[ModuleType]) -> list[Entry]:
+    entries: list[Entry] = []
+    seen: set[type] = set()
+    for module in modules:
+        file = (
+            display_path(module.__file__) if getattr(module, "__file__", None) and module.__file__ else module.__name__
+        )
+        classes = [each for each in _classes(module) if each not in seen]
+        seen.update(classes)
+        found = [entry(file, cls.__name__, case, cls) for cls in classes for case in members.cases_of(cls)]
+        entries += _through_load_tests(module, file, found)
+    return entries
+
+
+def _classes(module: ModuleType) -> list[type]:
+    classes = [each for each in vars(module).values() if isinstance(each, type)]
+    for cls in classes:
+        if cls.__name__.startswith("Test") and not issubclass(cls, unittest.TestCase) and not cls.__subclasses__():
+            is_local = cls.__module__ == module.__name__ and getattr(cls, "__test__", True)
+            if is_local and members.cases_of(cls):
+                raise UsageError(f"nothing runs {cls.__name__}: derive it from devtest.TestCase, or import pytest.")
+    classes += [family.class_for(device) for family in families(module) for device in family.scope.present_devices()]
+    unique = dict.fromkeys(cls for cls in classes if issubclass(cls, unittest.TestCase))
+    return sorted((cls for cls in unique if cls is not unittest.FunctionTestCase), key=lambda cls: cls.__name__)
+
+
+def families(module: ModuleType) -> list[Family]:
+    return list(vars(module).get(FAMILIES, ()))
+
+
+def count_absent(module: ModuleType) -> Counter[str]:
+    """By device, the selected cases that were not made because this machine lacks it."""
+    chosen = selection.of(settings.current())
+    return Counter(
+        device
+        for family in families(module)
+        for device in set(family.scope.expected_devices()) - set(family.scope.present_devices())
+        for case in family.cases(device)
+        if chosen.allows(case)
+        and (
+            not settings.current().filters
+            or is_selected(chosen, entry("", family.template.__name__ + device.upper(), case, None))
+        )
+    )
+
+
+def _through_load_tests(module: ModuleType, file: str, entries: list[Entry]) -> list[Entry]:
+    """unittest's protocol, by which a module adds tests (doctests, say) or drops some."""
+    load_tests = vars(module).get("load_tests", constants.load_tests)
+    if load_tests is constants.load_tests:
+        return entries
+    tests = [each.handle(each.case.name) for each in entries]
+    known = {id(test): each for test, each in zip(tests, entries, strict=True)}
+    suite = load_tests(unittest.TestLoader(), unittest.TestSuite(tests), None)
+    return [known.get(id(test)) or _added(file, test) for test in _flatten(suite)]
+
+
+def _added(file: str, test: unittest.TestCase) -> Entry:
+    cls, name = type(test), test._testMethodName
+    if name != "runTest":
+        return entry(file, cls.__name__, members.case_of(cls, name), test)
+    return entry(
+        file, cls.__name__, Case(test.id(), describe(cls, test.id(), inspect.unwrap(cls.runTest)), None, {}), test
+    )  # type: ignore[attr-defined]
+
+
+def _flatten(suite: unittest.TestSuite | unittest.TestCase) -> Iterator[unittest.TestCase]:
+    if isinstance(suite, unittest.TestCase):
+        yield suite
+    else:
+        for each in suite:
+            yield from _flatten(each)

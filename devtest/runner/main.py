@@ -1,0 +1,94 @@
+"""The entry points: `run_tests()` at the end of a file, and `run_files` for Bazel. Neither imports torch."""
+
+import atexit
+import functools
+import gc
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import NoReturn
+
+from devtest import settings
+from devtest.runner import console, flags, junit, processes, supervisor, verdict, worker
+from devtest.runner.journal import CaseId, Journal, Refused
+from devtest.settings import UsageError
+
+
+def run_tests(argv: Sequence[str] | None = None) -> None:
+    """Runs the cases of the file that Python was started on, and exits. `argv` is as `sys.argv`."""
+    if not worker.is_importing:
+        _main([sys.modules["__main__"]], (sys.argv if argv is None else argv)[1:])
+
+
+def run_files(files: Sequence[str], arguments: Sequence[str]) -> NoReturn:
+    _main(files, arguments)
+
+
+def _main(sources: Sequence[str | ModuleType], arguments: Sequence[str]) -> NoReturn:
+    start = time.perf_counter()
+    gc.freeze()
+    journal, stopped_because = Journal(), ""
+    _touch("TEST_SHARD_STATUS_FILE")
+    unfinished = _touch("TEST_PREMATURE_EXIT_FILE")
+    try:
+        work = functools.partial(worker.work, sources, flags.parse_ours(arguments))
+    except UsageError as error:
+        settings.use(settings.Settings())
+        journal.write(Refused(str(error)))
+    else:
+        supervisor.become_worker_if_asked(work)
+        if _can_supervise(sources):
+            running = supervisor.Supervisor(work, journal)
+            stopped_because = running.run()
+            if running.has_run_exit_handlers:
+                _forget_exit_handlers()
+        else:
+            work(journal, None)
+    exit_code = _conclude(sources, journal, stopped_because, time.perf_counter() - start)
+    if unfinished:
+        unfinished.unlink()
+    sys.exit(exit_code)
+
+
+def _forget_exit_handlers() -> None:
+    atexit._clear()
+    # One of them would have switched off the finalizers, which fail if they run while Python shuts down.
+    weakref.finalize._shutdown = True  # type: ignore[attr-defined]
+
+
+def _can_supervise(sources: Sequence[str | ModuleType]) -> bool:
+    # A notebook, or a script read from standard input, cannot be started again.
+    is_file = all(isinstance(each, str) or os.path.isfile(getattr(each, "__file__", "")) for each in sources)
+    return is_file and threading.current_thread() is threading.main_thread() and not processes.is_being_watched()
+
+
+def _touch(variable: str) -> Path | None:
+    """Creates a file of Bazel's protocol, and keeps the processes that cases start from doing the same."""
+    if not (name := os.environ.pop(variable, None)):
+        return None
+    Path(name).touch()
+    return Path(name)
+
+
+def _conclude(sources: Sequence[str | ModuleType], journal: Journal, stopped_because: str, seconds: float) -> int:
+    current, progress = settings.current(), journal.read()
+    file = os.path.relpath(sources[0] if isinstance(sources[0], str) else getattr(sources[0], "__file__", "__main__"))
+    label = current.target.label if current.target else ""
+    judged = verdict.judge(progress, current, CaseId(file, "", label or file), stopped_because)
+    if progress.refusal:
+        console.log(f"devtest: {progress.refusal}")
+    elif not current.list_only or not progress.plan:
+        for note in [*(progress.plan.notes if progress.plan else ()), *judged.warnings]:
+            console.log(f"devtest: {note}")
+        console.log(console.summary(judged.results, seconds))
+    if judged.warnings and (warnings_file := os.environ.get("TEST_WARNINGS_OUTPUT_FILE")):
+        with open(warnings_file, "a") as warnings:
+            warnings.writelines(f"{warning}\n" for warning in judged.warnings)
+    if current.xml_file:
+        junit.write(current.xml_file, label or file, judged.results, {"seed": str(current.seed), "target": label})
+    return judged.exit_code

@@ -1,0 +1,61 @@
+"""Judges a whole run. It is green only if cases ran and all were right, or the user's own flags left nothing to run."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from devtest.runner.journal import CaseId, Progress, Result, Status
+from devtest.settings import Settings
+
+FAILED = 1
+REFUSED = 2
+NOTHING_RAN = 5
+
+
+@dataclass(frozen=True)
+class Verdict:
+    exit_code: int
+    results: list[Result]
+    """One for each planned case, and one for each failure that is no case's."""
+    warnings: list[str]
+
+
+def judge(progress: Progress, current: Settings, whole_run: CaseId, stopped_because: str = "") -> Verdict:
+    """`whole_run` stands in the results for a failure that is no case's."""
+    plan = progress.plan
+    if progress.refusal or not plan:
+        message = progress.refusal or stopped_because or "it ended before any case was found"
+        refusal = Result(whole_run, Status.ERROR, message=message.strip().rpartition("\n")[2], details=message)
+        return Verdict(REFUSED if progress.refusal else FAILED, [*progress.results.values(), refusal], [])
+    if current.list_only:
+        return Verdict(0 if plan.selected or current.target else NOTHING_RAN, [], ["--test_list ran no case."])
+
+    why_not = stopped_because or (
+        "stopped at the first failure" if current.fail_fast else "its process never reached it"
+    )
+    results = {
+        case: Result(case, Status.NOT_RUN, message=why_not) for case in plan.cases if case not in progress.results
+    }
+    every = [*progress.results.values(), *results.values()]
+    if stopped_because and not any(result.status.is_bad for result in every):
+        every.append(Result(whole_run, Status.ERROR, message=stopped_because))
+    if any(result.status.is_bad for result in every):
+        return Verdict(FAILED, every, plan.warnings)
+    # Other shards may have run a case; each has already checked that the target's plan holds one.
+    if any(result.status is not Status.SKIPPED for result in every) or (current.shard_count > 1 and plan.selected):
+        return Verdict(0, every, plan.warnings)
+
+    reasons = "; ".join(
+        f"{count} x {reason}" for reason, count in Counter(each.message for each in every).most_common(5)
+    )
+    if every:
+        message = f"no case ran, as all {len(every)} were skipped ({reasons})."
+    elif plan.is_narrowed or current.devices or current.dtypes:
+        message = "no case ran: the filter, device or dtype flag selects none here."
+    else:
+        message = "no case ran: none was found for this machine."
+    if not current.target:
+        return Verdict(NOTHING_RAN, every, [*plan.warnings, message])
+    if plan.is_narrowed:
+        return Verdict(0, every, [*plan.warnings, message] * (current.shard_index == 0))
+    message += " Name what they need in the rule's requires, or remove this device from its devices."
+    return Verdict(FAILED, [*every, Result(whole_run, Status.ERROR, message=message)], plan.warnings)

@@ -1,0 +1,109 @@
+"""The work of one process: import the test files, choose the cases, run them."""
+
+import atexit
+import dataclasses
+import faulthandler
+import gc
+import importlib
+import sys
+import traceback
+from collections import Counter
+from collections.abc import Sequence
+from types import ModuleType
+
+from absl import app, flags
+
+from devtest import settings
+from devtest.runner import leasing
+from devtest.runner.journal import Ended, Journal, Refused
+from devtest.settings import UsageError
+
+is_importing = False
+"""True while the test files load, when a call of `run_tests` in one has nothing left to do."""
+
+
+def work(sources: Sequence[str | ModuleType], arguments: Sequence[str], journal: Journal, stacks: int | None) -> None:
+    """`stacks` is the supervisor's file for them, if there is one."""
+    end = Ended()
+    try:
+        if stacks is not None:
+            faulthandler.enable(stacks)
+        if target := settings.current().target:
+            leasing.lease_for_target(target)
+        end = _run(sources, arguments, journal, stacks)
+    except UsageError as error:
+        journal.write(Refused(_with_place(error, sources)))
+    except (Exception, SystemExit):
+        if journal.read().running:
+            raise
+        journal.write(Refused(traceback.format_exc()))
+    journal.write(end)
+    if stacks is not None and not end.wants_successor:
+        atexit._run_exitfuncs()
+
+
+def _run(sources: Sequence[str | ModuleType], arguments: Sequence[str], journal: Journal, stacks: int | None) -> Ended:
+    global is_importing
+    # Nothing that importing makes is garbage, and looking through it costs a fifth of the start-up.
+    gc.disable()
+    importlib.import_module("torch")
+    from devtest.cases import lifecycle, own_process, selection
+    from devtest.runner import loading, routing, unittest_engine
+    from devtest.runner.recorder import Recorder
+
+    gc.freeze()
+    gc.enable()
+    if stacks is not None:
+        lifecycle.crash_log, own_process.is_provided = stacks, True
+    selection.of(settings.current())
+    if target := settings.current().target:
+        routing.require_hardware(target)
+
+    def parse_flags() -> None:
+        _parse_remaining_flags(arguments)
+        if stacks is not None:
+            faulthandler.enable(stacks)
+
+    recorder = Recorder(journal)
+    files = [each if isinstance(each, str) else getattr(each, "__file__", "") for each in sources]
+    is_importing = True
+    if any(map(loading.is_pytest_style, files)):
+        from devtest.runner import pytest_engine
+
+        pytest_engine.run(files, parse_flags, recorder)
+    else:
+        modules = [loading.import_file(each) if isinstance(each, str) else each for each in sources]
+        is_importing = False
+        parse_flags()
+        entries = recorder.plan(loading.find_cases(modules), sum(map(loading.count_absent, modules), Counter()))
+        gc.freeze()
+        unittest_engine.run(entries, recorder)
+    return recorder.end or Ended()
+
+
+def _parse_remaining_flags(arguments: Sequence[str]) -> None:
+    """Those of absl and of the test files. The words that remain name classes or tests."""
+    names: list[str] = []
+
+    def parse(argv: list[str]) -> list[str]:
+        try:
+            return list(flags.FLAGS(argv))
+        except flags.Error as error:
+            raise UsageError(f"{error} (see --help).") from None
+
+    try:
+        # It sets up absl's logging and runs the callbacks of app.call_after_init, then exits.
+        app.run(lambda argv: names.extend(argv[1:]), [sys.argv[0], *arguments], parse)
+    except SystemExit as exit:
+        if exit.code:
+            raise
+    if names:
+        current = settings.current()
+        settings.use(dataclasses.replace(current, filters=(*current.filters, *map(settings.exact_filter, names))))
+
+
+def _with_place(error: UsageError, sources: Sequence[str | ModuleType]) -> str:
+    """The message, after the line of a test file that led to it."""
+    files = tuple(each for each in sources if isinstance(each, str))
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.endswith(files)]
+    return f"{frames[-1].filename.rpartition('/')[2]}:{frames[-1].lineno}: {error}" if frames else str(error)
