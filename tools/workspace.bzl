@@ -16,6 +16,8 @@ def devtest_repositories(plugins = [], pools = {}, use_existing_python = True, *
       use_existing_python: whether to register the interpreter that DEVTEST_PYTHON names as the Python toolchain.
       **hardware: passed to the rule that describes the machine.
     """
+
+    # buildifier: disable=canonical-repository
     repositories([Label("@@" + plugin.lstrip("@")) for plugin in plugins], pools.items(), **hardware)
     if use_existing_python:
         native.register_toolchains("@devtest_python//:toolchain")

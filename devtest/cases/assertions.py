@@ -25,7 +25,7 @@ class TensorAssertions(unittest.TestCase):
     """Raises `assertEqual`'s default `rtol`."""
     exact_dtype = True
 
-    def assertEqual(
+    def assertEqual(  # type: ignore[override]
         self,
         x: Any,
         y: Any,
@@ -65,7 +65,7 @@ class TensorAssertions(unittest.TestCase):
             **options,
         )
 
-    def assertNotEqual(self, x: Any, y: Any, msg: str | None = None, **options: Any) -> None:
+    def assertNotEqual(self, x: Any, y: Any, msg: str | None = None, **options: Any) -> None:  # type: ignore[override]
         """Asserts that `assertEqual`, with the same arguments, fails."""
         try:
             self.assertEqual(x, y, **options)
@@ -73,12 +73,12 @@ class TensorAssertions(unittest.TestCase):
             return
         self.fail(self._formatMessage(msg, f"expected a difference, but both are {x!r}"))
 
-    def assertAlmostEqual(  # type: ignore[override]
+    def assertAlmostEqual(
         self, first: Any, second: Any, places: int | None = None, msg: Any = None, delta: Any = None
     ) -> None:
         """unittest's, and for tensors and arrays the same of every element."""
         if not any(isinstance(each, torch.Tensor | np.ndarray) for each in (first, second)):
-            return super().assertAlmostEqual(first, second, places, msg, delta)  # type: ignore[call-overload,no-any-return]
+            return super().assertAlmostEqual(first, second, places, msg, delta)
         if places is not None and delta is not None:
             raise TypeError("give places or delta, not both.")
         atol = 0.5 * 10.0 ** -(7 if places is None else places) if delta is None else float(delta)

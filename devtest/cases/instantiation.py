@@ -58,9 +58,7 @@ class Family:
 
     @functools.cache  # noqa: B019 (a family lives as long as its module)
     def class_for(self, device: str) -> type[TestCase]:
-        bases = (self.template,) if issubclass(self.template, TestCase) else (TestCase, self.template)
-        if not issubclass(self.template, unittest.TestCase):
-            bases = (self.template, TestCase)
+        bases = (self.template,) if issubclass(self.template, TestCase) else (self.template, TestCase)
         namespace = {"device_type": device, "__module__": self.module, "__doc__": self.template.__doc__}
         cls: type[TestCase] = type(self.template.__name__ + device.upper(), bases, namespace)
         members.hide(cls, self.tests)

@@ -63,7 +63,7 @@ def _policy(case: Case, seed: int) -> Policy:
 
 def tolerance_of(case: Case) -> tol | None:
     """The override for a case: the loosest of its backend's and its innermost decorator's."""
-    declared = [table[case.dtype] for table in case.test.marks.tolerances if case.dtype in table][-1:]
+    declared = [table[case.dtype] for table in case.test.marks.tolerances if case.dtype and case.dtype in table][-1:]
     if from_backend := registry.backends()[case.home].tolerance(case.test.source_name, case.dtype):
         declared.append(from_backend)
     return tol(*map(max, zip(*declared, strict=True))) if declared else None

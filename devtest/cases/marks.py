@@ -118,7 +118,8 @@ def marks_of(function: object) -> Marks:
 def class_marks(cls: type | None) -> Marks:
     if not hasattr(cls, _ATTRIBUTE):
         return NO_MARKS
-    return functools.reduce(Marks.__or__, (vars(base).get(_ATTRIBUTE, NO_MARKS) for base in cast(type, cls).__mro__))
+    of_bases: list[Marks] = [vars(base).get(_ATTRIBUTE, NO_MARKS) for base in cast(type, cls).__mro__]
+    return functools.reduce(Marks.__or__, of_bases)
 
 
 def mark(marks: Marks) -> Decorator:

@@ -50,7 +50,7 @@ def tests_of(cls: type) -> dict[str, Function]:
     """Its own and inherited tests, hidden or not, but no generated case."""
     generated = generated_cases(cls)
     members = {name: member for base in cls.__mro__[::-1] for name, member in vars(base).items()}
-    tests = {}
+    tests: dict[str, Function] = {}
     for name, member in members.items():
         if not name.startswith("test") or name in generated:
             continue

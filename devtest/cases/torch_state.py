@@ -78,7 +78,7 @@ _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
     (_determinism, lambda was: torch.use_deterministic_algorithms(was[0], warn_only=was[1])),
     (lambda: bool(_C._check_sparse_tensor_invariants()), _C._set_check_sparse_tensor_invariants),
     # No getter says whether denormals are flushed, but this thread's arithmetic shows it.
-    (lambda tiny=5e-324: tiny * 2 == 0, torch.set_flush_denormal),  # type: ignore[misc]
+    (lambda tiny=5e-324: tiny * 2 == 0, torch.set_flush_denormal),
     *(_bound(torch.is_autocast_enabled, torch.set_autocast_enabled, device) for device in ("cpu", "cuda")),
     *(_bound(torch.get_autocast_dtype, torch.set_autocast_dtype, device) for device in ("cpu", "cuda")),
     *map(_switch, ["deterministic_fill_uninitialized_memory", "warnAlways", "qengine"]),

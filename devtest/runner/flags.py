@@ -40,7 +40,7 @@ def parse_ours(arguments: Sequence[str]) -> list[str]:
     }
     given["test_filter"] = " ".join([given.get("test_filter", ""), *patterns])
     current = settings.use(settings.read(os.environ, given))
-    flags.FLAGS.test_random_seed = current.seed
+    flags.FLAGS["test_random_seed"].value = current.seed
     return rest
 
 

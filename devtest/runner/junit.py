@@ -3,7 +3,7 @@
 import itertools
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -11,6 +11,8 @@ from devtest.runner import console
 from devtest.runner.journal import CaseId, Result, Status
 
 VERSION = 1
+
+Properties = Iterable[tuple[str, object]]
 
 _CHILDREN = {Status.FAILED: "failure", Status.ERROR: "error", Status.NOT_RUN: "error", Status.SKIPPED: "skipped"}
 _SKIPPED = {"status": "notrun", "result": "suppressed"}
@@ -24,10 +26,10 @@ def properties_of(case: CaseId) -> dict[str, str]:
     return {name: value for name, value in described.items() if value}
 
 
-def write(path: Path, name: str, results: Sequence[Result], about_run: Mapping[str, str]) -> None:
+def write(path: Path, name: str, results: Sequence[Result], about_run: Properties) -> None:
     root = ElementTree.Element("testsuites", _totals(name, results))
     root.set("timestamp", time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()))
-    _add_properties(root, {"devtest_format": VERSION, **about_run})
+    _add_properties(root, [("devtest_format", VERSION), *about_run])
     for (_, group), of_group in itertools.groupby(results, lambda result: result.case[:2]):
         members = list(of_group)
         suite = ElementTree.SubElement(root, "testsuite", _totals(group or name, members))
@@ -67,13 +69,13 @@ def _add_case(suite: ElementTree.Element, result: Result) -> None:
     if status in (Status.EXPECTED_FAILURE, Status.NOT_RUN):
         extra["outcome"] = status.value
     if extra:
-        _add_properties(element, extra)
+        _add_properties(element, extra.items())
     if child := _CHILDREN.get(status):
         message = f"not run: {result.message}" if status is Status.NOT_RUN else result.message
         ElementTree.SubElement(element, child, message=message).text = result.details
 
 
-def _add_properties(parent: ElementTree.Element, properties: Mapping[str, object]) -> None:
+def _add_properties(parent: ElementTree.Element, properties: Properties) -> None:
     holder = ElementTree.SubElement(parent, "properties")
-    for name, value in properties.items():
+    for name, value in properties:
         ElementTree.SubElement(holder, "property", name=str(name), value=str(value))

@@ -2,7 +2,6 @@
 
 import ast
 import importlib.util
-import inspect
 import os
 import re
 import sys
@@ -132,9 +131,7 @@ def _added(file: str, test: unittest.TestCase) -> Entry:
     cls, name = type(test), test._testMethodName
     if name != "runTest":
         return entry(file, cls.__name__, members.case_of(cls, name), test)
-    return entry(
-        file, cls.__name__, Case(test.id(), describe(cls, test.id(), inspect.unwrap(cls.runTest)), None, {}), test
-    )  # type: ignore[attr-defined]
+    return entry(file, cls.__name__, Case(test.id(), describe(cls, test.id(), getattr(cls, name)), None, {}), test)
 
 
 def _flatten(suite: unittest.TestSuite | unittest.TestCase) -> Iterator[unittest.TestCase]:

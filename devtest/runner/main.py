@@ -90,5 +90,6 @@ def _conclude(sources: Sequence[str | ModuleType], journal: Journal, stopped_bec
         with open(warnings_file, "a") as warnings:
             warnings.writelines(f"{warning}\n" for warning in judged.warnings)
     if current.xml_file:
-        junit.write(current.xml_file, label or file, judged.results, {"seed": str(current.seed), "target": label})
+        about_run = [("seed", current.seed), ("target", label), *(("warning", each) for each in judged.warnings)]
+        junit.write(current.xml_file, label or file, judged.results, about_run)
     return judged.exit_code

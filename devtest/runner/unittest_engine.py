@@ -135,5 +135,5 @@ def _run_case(each: Entry) -> Result:
     test = each.handle(each.case.name) if isinstance(each.handle, type) else each.handle
     test.run(outcome)
     result = outcome.result(test, each.id, time.perf_counter() - start)
-    recorded = getattr(test, "get_recorded_properties", dict)()
+    recorded: dict[str, object] = getattr(test, "get_recorded_properties", dict)()
     return result._replace(properties={name: str(value) for name, value in recorded.items()}) if recorded else result

@@ -93,7 +93,7 @@ def _parse_remaining_flags(arguments: Sequence[str]) -> None:
 
     try:
         # It sets up absl's logging and runs the callbacks of app.call_after_init, then exits.
-        app.run(lambda argv: names.extend(argv[1:]), [sys.argv[0], *arguments], parse)
+        app.run(lambda argv: names.extend(argv[1:]), [sys.argv[0], *arguments], flags_parser=parse)
     except SystemExit as exit:
         if exit.code:
             raise

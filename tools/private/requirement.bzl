@@ -80,8 +80,8 @@ def parse(text, terms):
 def binds(requirement, device):
     return requirement.about in (device, "all")
 
+# `found` is a fact's value in a profile that has been checked.
 def holds_for(requirement, found):
-    """Whether a fact's value, as a checked profile holds it, meets a requirement."""
     if found == None or found == False:
         return requirement.negated
     value = 1 if requirement.kind == "flag" else PARSERS[requirement.kind]("".join(_words(str(found)))).value
@@ -104,8 +104,8 @@ def tags_of(requirement):
     has_bare_form = not requirement.negated and requirement.kind not in EXAMPLES
     return ([requirement.fact] if has_bare_form and requirement.fact != requirement.text else []) + [requirement.text]
 
+# Its part of a target's name: `gpus>=2` gives `gpus_ge_2`.
 def suffix_of(requirement):
-    """Its part of a target's name: `gpus>=2` gives `gpus_ge_2`."""
     suffix = requirement.text.lower()
     for symbol, letters in [(">=", "_ge_"), ("<", "_lt_"), ("==", "_eq_"), (".", "_"), (" ", "_")]:
         suffix = suffix.replace(symbol, letters)
