@@ -1,19 +1,61 @@
-"""The public assertions."""
+"""The public assertions. They share one rule, `|actual - expected| <= atol + rtol * |expected|`."""
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 
+from devtest.compare.containers import are_plainly_equal, compare_nested
+from devtest.compare.options import Options
+from devtest.compare.rule import EqualNan
+from devtest.compare.tensor_pairs import compare_tensors
+
 Message = str | Callable[[str], str] | None
-_TOLERANCES = {
-    torch.float16: (1e-3, 1e-5),
-    torch.bfloat16: (1.6e-2, 1e-5),
-    torch.float32: (1.3e-6, 1e-5),
-    torch.float64: (1e-7, 1e-7),
-}
-_NUMERIC = (torch.Tensor, np.ndarray, np.number, int, float, complex)
+
+__unittest = True  # unittest leaves this module's frames out of a failure's traceback
+
+_cached_options = functools.lru_cache(maxsize=256, typed=True)(Options)
+
+
+def assert_close(
+    actual: Any,
+    expected: Any,
+    *,
+    allow_subclasses: bool = True,
+    rtol: float | None = None,
+    atol: float | None = None,
+    equal_nan: bool = False,
+    check_device: bool = True,
+    check_dtype: bool = True,
+    check_layout: bool = True,
+    check_stride: bool = False,
+    msg: Message = None,
+    outliers: float = 0,
+) -> None:
+    """Asserts that two tensors, arrays, numbers or nested containers of them are close.
+
+    It takes the arguments of `torch.testing.assert_close`, and has its default tolerances.
+
+    Args:
+        allow_subclasses: If False, two tensors must be of the very same type.
+        rtol: Given alone, it leaves `atol` at the dtype's default, and the other way round.
+        msg: A string to add to the message, or a function that rewrites the message.
+        outliers: How many elements of each tensor may miss the tolerance: a count, or a share below 1. A NaN or an
+            infinity is never an outlier.
+
+    Raises:
+        AssertionError: They differ.
+        TypeError, ValueError: They cannot be compared, or an argument is wrong.
+    """
+    __tracebackhide__ = True
+    options = _cached_options(
+        *("close", _plain(rtol), _plain(atol), 0, 0, equal_nan, _plain(outliers)),
+        *(check_dtype, check_device, check_layout, check_stride, False, allow_subclasses),
+    )
+    if problem := _compare(actual, expected, options):
+        raise AssertionError(_with_message(problem, msg))
 
 
 def assert_equal(
@@ -33,61 +75,67 @@ def assert_equal(
     exact_is_coalesced: bool = False,
     outliers: float = 0,
 ) -> None:
-    def problem(a: Any, e: Any) -> str | None:
-        tensors = [x for x in (a, e) if isinstance(x, torch.Tensor | np.ndarray)]
-        if not tensors and not (isinstance(a, _NUMERIC) and isinstance(e, _NUMERIC)):
-            if isinstance(a, Mapping) and isinstance(e, Mapping) and a.keys() == e.keys():
-                return next(filter(None, (problem(a[key], e[key]) for key in a)), None)
-            if isinstance(a, list | tuple) and isinstance(e, list | tuple) and len(a) == len(e):
-                return next(filter(None, map(problem, a, e)), None)
-            return None if a == e else f"{a!r} != {e!r}"
-        if not all(isinstance(x, (*_NUMERIC, Sequence)) for x in (a, e)):
-            return f"{a!r} != {e!r}"
-        x, y = (v.detach().to_dense() if isinstance(v, torch.Tensor) else torch.tensor(np.array(v)) for v in (a, e))
-        if not all(isinstance(v, torch.Tensor | np.ndarray | Sequence) for v in (a, e)):
-            x, y = x.squeeze(), y.squeeze()
-        both = len(tensors) == 2
-        for name, wanted in (("shape", True), ("dtype", both and exact_dtype), ("device", both and exact_device)):
-            if wanted and getattr(x, name) != getattr(y, name):
-                return f"The {name}s differ: {getattr(x, name)} != {getattr(y, name)}"
-        if x.is_meta and y.is_meta:
-            return None
-        dtypes = [v.dtype.to_real() if both or v.dtype != torch.float64 else torch.float32 for v in (x, y)]
-        defaults = [_TOLERANCES.get(dtype, (0.0, 0.0)) for dtype in dtypes]
-        r = max(rtol_override, *(d[0] for d in defaults)) if rtol is None else rtol
-        t = max(atol_override, *(d[1] for d in defaults)) if atol is None else atol
-        wide = torch.complex128 if x.is_complex() or y.is_complex() else torch.float64
-        bad = int((~torch.isclose(x.cpu().to(wide), y.cpu().to(wide), r, t, bool(equal_nan))).sum())
-        return f"Tensor-likes are not close: {bad} of {x.numel()} differ" if bad > outliers else None
+    """What `TestCase.assertEqual` does: `assert_close` with the defaults of PyTorch's test class, for any objects.
 
-    if text := problem(actual, expected):
-        raise AssertionError(msg(text) if callable(msg) else f"{text}\n{msg}" if msg else text)
-
-
-def assert_close(
-    actual: Any,
-    expected: Any,
-    *,
-    rtol: float | None = None,
-    atol: float | None = None,
-    equal_nan: bool = False,
-    check_device: bool = True,
-    check_dtype: bool = True,
-    msg: Message = None,
-) -> None:
-    assert_equal(
-        actual,
-        expected,
-        msg,
-        rtol=rtol,
-        atol=atol,
-        equal_nan=equal_nan,
-        exact_device=check_device,
-        exact_dtype=check_dtype,
+    Args:
+        atol_override: The least default `atol`. An explicit `atol` wins over it; so too for `rtol_override`.
+    """
+    __tracebackhide__ = True
+    options = _cached_options(
+        *(
+            "equal",
+            _plain(rtol),
+            _plain(atol),
+            _plain(rtol_override),
+            _plain(atol_override),
+            equal_nan,
+            _plain(outliers),
+        ),
+        *(exact_dtype, exact_device, exact_layout, exact_stride, exact_is_coalesced),
     )
+    if problem := _compare(actual, expected, options):
+        raise AssertionError(_with_message(problem, msg))
 
 
 def assert_allclose(
-    actual: Any, expected: Any, rtol: float = 1e-4, atol: float = 1e-5, equal_nan: bool = True, msg: Message = ""
+    actual: Any,
+    expected: Any,
+    rtol: float | None = None,
+    atol: float | None = None,
+    equal_nan: EqualNan = True,
+    msg: Message = "",
+    *,
+    outliers: float = 0,
 ) -> None:
-    assert_equal(actual, expected, msg, rtol=rtol, atol=atol, equal_nan=equal_nan, exact_dtype=False)
+    """Asserts the same shape and close values, with the looser defaults of the former `torch.testing.assert_allclose`.
+
+    The parts of a complex number are judged each on their own. With `equal_nan="relaxed"`, two complex numbers match
+    if each has a NaN in any part.
+    """
+    __tracebackhide__ = True
+    if (rtol is None) != (atol is None):
+        raise ValueError("rtol and atol must both be specified or both be unspecified")
+    options = _cached_options("allclose", _plain(rtol), _plain(atol), 0, 0, equal_nan, _plain(outliers))
+    if problem := _compare(actual, expected, options):
+        raise AssertionError(_with_message(problem, msg))
+
+
+def _plain(amount: Any) -> Any:
+    """A tolerance may be a tensor or array of one element. Those can change, so they are no key for the cache."""
+    if amount is None or type(amount) in (float, int):
+        return amount
+    if isinstance(amount, list | dict | set) or (math.prod(getattr(amount, "shape", ())) != 1):
+        raise TypeError(f"a tolerance or an outlier budget must be one real number, but got {amount!r}")
+    return amount.item() if hasattr(amount, "item") else amount
+
+
+def _compare(actual: Any, expected: Any, options: Options) -> str | None:
+    if type(actual) is torch.Tensor and type(expected) is torch.Tensor:
+        return compare_tensors(actual, expected, options)
+    return None if are_plainly_equal(actual, expected, options.equal_nan) else compare_nested(actual, expected, options)
+
+
+def _with_message(problem: str, msg: object) -> str:
+    if callable(msg):
+        return str(msg(problem))
+    return problem if msg is None or (isinstance(msg, str) and not msg) else f"{problem}\n{msg}"

@@ -144,8 +144,10 @@ def _fill_floats(
         raise _no_value(out.dtype, low, high, "value but zero")
 
     parts = torch.view_as_real(out) if out.is_complex() else out
-    drawn = parts if out.itemsize > 1 else torch.empty_like(parts, dtype=torch.float32)
-    if stop - start < form.highest or drawn is not parts:
+    # Drawing in a narrow dtype rounds the bounds, which would lose the greatest value in the range.
+    needs_float32 = parts.itemsize == 1 or (parts.itemsize == 2 and form.round_up(stop) != stop)
+    drawn = torch.empty_like(parts, dtype=torch.float32) if needs_float32 else parts
+    if stop - start < FLOAT_FORMATS[drawn.dtype].highest:
         drawn.uniform_(start, stop, generator=generator)
     else:  # uniform_ refuses a span that the dtype cannot hold
         drawn.uniform_(start / 2, stop / 2, generator=generator).mul_(2)

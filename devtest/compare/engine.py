@@ -1,0 +1,64 @@
+"""Compares the values of two dense tensors or arrays in bounded memory, one region at a time."""
+
+import numpy as np
+import torch
+
+from devtest.compare import device
+from devtest.compare.mismatches import Mismatches, Sample
+from devtest.compare.reading import Dense, needs_copy, read, stored, strides_of, to_lists, unpacked
+from devtest.compare.rule import Rule
+from devtest.compare.shortcuts import passes_at_a_glance
+from devtest.compare.sweep import Sweep
+from devtest.compare.tiles import Tile, memory_order, tiles
+
+# Elements per region, where they are read in place, and where they must be widened or fetched from a device.
+REGION = 2**21
+COPIED_REGION = 2**19
+# On a GPU the rule holds about 48 bytes for each element, or twice that for complex numbers.
+DEVICE_REGION = 2**20
+
+
+def find_mismatches(actual: Dense, expected: Dense, rule: Rule) -> Mismatches | None:
+    """How two tensors or arrays of one shape differ under `rule`, or None if they match."""
+    if actual.shape != expected.shape:
+        raise ValueError(f"the shapes must match, but are {tuple(actual.shape)} and {tuple(expected.shape)}")
+    return None if passes_at_a_glance(actual, expected, rule) else survey(actual, expected, rule)
+
+
+@np.errstate(all="ignore")
+def survey(actual: Dense, expected: Dense, rule: Rule) -> Mismatches | None:
+    """`find_mismatches` without its shortcuts."""
+    actual, expected = unpacked(actual), unpacked(expected)
+    shape = tuple(actual.shape)
+    if 0 in shape:
+        return None
+    if not shape:
+        return _compare_scalars(actual[None], expected[None], rule)
+    if not (needs_copy(actual) or needs_copy(expected)):
+        actual, expected = stored(actual), stored(expected)
+    sweep = Sweep(shape, rule)
+    for region in _regions(actual, expected, rule):
+        sweep.cover(read(actual, region), read(expected, region), tuple(cut.start for cut in region))
+    return sweep.finish()
+
+
+def _compare_scalars(actual: Dense, expected: Dense, rule: Rule) -> Mismatches | None:
+    if _regions(actual, expected, rule):
+        left, right = (to_lists(values, flat=True)[0] for values in (actual, expected))
+        if not rule.accepts(left, right):
+            return Mismatches.of_samples([Sample((), left, right)], 1)
+    return None
+
+
+def _regions(actual: Dense, expected: Dense, rule: Rule) -> list[Tile]:
+    """The regions that the host has to look at."""
+    orders = [memory_order(values.shape, strides_of(values)) for values in (actual, expected)]
+    if isinstance(actual, torch.Tensor) and isinstance(expected, torch.Tensor) and _share_a_gpu(actual, expected):
+        limit = DEVICE_REGION // 2 if actual.is_complex() or expected.is_complex() else DEVICE_REGION
+        return device.regions_in_doubt(actual, expected, list(tiles(actual.shape, limit, *orders)), rule)
+    return list(tiles(actual.shape, COPIED_REGION if needs_copy(actual) or needs_copy(expected) else REGION, *orders))
+
+
+def _share_a_gpu(actual: torch.Tensor, expected: torch.Tensor) -> bool:
+    # Other accelerators may lack float64, so their values come to the host.
+    return actual.is_cuda and actual.device == expected.device and not (actual.is_quantized or expected.is_quantized)

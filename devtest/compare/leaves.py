@@ -1,0 +1,145 @@
+"""Compares two things that are not both containers."""
+
+import enum
+import functools
+import math
+import unittest
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from devtest.compare import literals
+from devtest.compare.engine import find_mismatches
+from devtest.compare.messages import Dtypes, describe
+from devtest.compare.mismatches import Mismatches, Sample
+from devtest.compare.options import Options
+from devtest.compare.patterns import unravel
+from devtest.compare.reading import QUANTIZED_STORAGE, Dense, dtype_of, to_lists
+from devtest.compare.rule import Number, Rule
+from devtest.compare.tensor_pairs import check_holds_values, compare_tensors, densified, differs, explain, is_meta
+
+# What is wrong. A function puts off the wording, which a long list of bad numbers would mostly not show.
+Problem = str | Callable[[], str] | None
+
+TENSORS = (torch.Tensor, np.ndarray)
+_STORAGES = (torch.TypedStorage, torch.UntypedStorage)
+# Their equality is identity, and is meant.
+_SINGLETONS = (enum.Enum, type, torch.dtype, torch.layout, torch.memory_format, torch.qscheme)
+_SINGLE_PRECISION = {torch.float64: torch.float32, torch.complex128: torch.complex64}
+
+
+def compare_leaves(actual: Any, expected: Any, options: Options) -> Problem:
+    is_tensor = isinstance(actual, TENSORS), isinstance(expected, TENSORS)
+    if is_tensor[0] and is_tensor[1]:
+        return compare_tensors(actual, expected, options)
+    if is_tensor[0] or is_tensor[1]:
+        other = expected if is_tensor[0] else actual
+        if literals.is_number(other) or literals.is_sequence(other):
+            return _compare_with_literal(actual if is_tensor[0] else expected, other, is_tensor[0], options)
+    elif literals.is_number(actual) and literals.is_number(expected):
+        return _compare_numbers(literals.to_number(actual), literals.to_number(expected), options)
+    if actual is None or expected is None:
+        return None if actual is expected else f"None mismatch: {_brief(actual)} is not {_brief(expected)}"
+    if isinstance(actual, _STORAGES) and isinstance(expected, _STORAGES):
+        return compare_tensors(_storage_values(actual), _storage_values(expected), options)
+    return _compare_objects(actual, expected, options)
+
+
+def _compare_numbers(actual: Number, expected: Number, options: Options) -> Problem:
+    if options.door == "close" and options.check_dtype and type(actual) is not type(expected):
+        return differs("type", type(actual).__name__, type(expected).__name__)
+    if actual == expected:
+        return None
+    dtypes = (literals.dtype_of_number(actual), literals.dtype_of_number(expected))
+    if torch.bool in dtypes:
+        return f"Booleans mismatch: {actual} is not {expected}"
+    # As in PyTorch, a Python float has float64's tolerances in assert_close alone.
+    left, right = dtypes if options.door == "close" else (_SINGLE_PRECISION.get(dtype, dtype) for dtype in dtypes)
+    return _judge_numbers(actual, expected, options.rule(left, right), dtypes)
+
+
+def _judge_numbers(actual: Number, expected: Number, rule: Rule, dtypes: Dtypes) -> Problem:
+    if rule.accepts(actual, expected):
+        return None
+    return functools.partial(describe, Mismatches.of_samples([Sample((), actual, expected)], 1), rule, dtypes)
+
+
+def _compare_with_literal(tensor: Dense, literal: Any, tensor_is_actual: bool, options: Options) -> Problem:
+    """A tensor or array against a number or nested sequences of numbers, which have no dtype or device to check."""
+
+    def in_order(of_tensor: Any, of_literal: Any) -> tuple[Any, Any]:
+        return (of_tensor, of_literal) if tensor_is_actual else (of_literal, of_tensor)
+
+    if isinstance(tensor, torch.Tensor) and tensor.is_nested:
+        return differs("is_nested", *in_order(True, False))
+    if is_meta(tensor):
+        return differs("is_meta", *in_order(True, False))
+    dtype, shape, size = dtype_of(tensor), tuple(tensor.shape), math.prod(tensor.shape)
+    check_holds_values(dtype, torch.float64)
+    if options.door == "equal" and size and not literals.is_sequence(literal):
+        if size > 1:
+            raise ValueError(f"only a tensor of one element compares with a number, but this one has shape {shape}")
+        number, other = literals.to_number(densified(tensor)), literals.to_number(literal)
+        number = int(number) if isinstance(number, bool) and not isinstance(other, bool) else number
+        return _compare_numbers(*in_order(number, other), options)
+
+    numbers = literals.flatten(literal, shape)
+    if numbers is None:
+        written = literals.apparent_shape(literal)
+        problem = differs("shape", *in_order(torch.Size(shape), torch.Size(written)))
+        return problem or f"A tensor of shape {shape} is not {_brief(literal)}, which is ragged or not numbers."
+    rule = options.rule(dtype, dtype)
+    values = literals.to_exact_array(numbers)
+    if values is None:
+        pairs = zip(*in_order(to_lists(densified(tensor), flat=True), numbers), strict=True)
+        return explain(_mismatches_one_by_one(list(pairs), shape, rule), rule, (dtype, dtype), shape, options)
+    values = values.reshape(shape)
+    if options.door != "close":
+        values = literals.rounded_to(dtype, values)
+    found = find_mismatches(*in_order(densified(tensor), values), rule)
+    return explain(found, rule, (dtype, dtype), shape, options)
+
+
+def _mismatches_one_by_one(pairs: list[tuple[Any, ...]], shape: Sequence[int], rule: Rule) -> Mismatches | None:
+    """For numbers that no array can hold."""
+    bad = [Sample(unravel(at, shape), *pair) for at, pair in enumerate(pairs) if not rule.accepts(*pair)]
+    return Mismatches.of_samples(bad, len(pairs)) if bad else None
+
+
+def _storage_values(storage: Any) -> torch.Tensor:
+    dtype = storage.dtype if isinstance(storage, torch.TypedStorage) else torch.uint8
+    memory = getattr(storage, "_untyped_storage", storage)  # untyped() warns
+    return torch.empty(0, dtype=QUANTIZED_STORAGE.get(dtype, dtype), device=memory.device).set_(memory)
+
+
+def _compare_objects(actual: Any, expected: Any, options: Options) -> Problem:
+    if options.door != "equal" and not _have_equality(actual, expected):
+        raise TypeError(f"cannot compare a {type(actual).__name__} with a {type(expected).__name__} by value")
+    outcome = actual == expected
+    if isinstance(outcome, TENSORS) and math.prod(outcome.shape) != 1:
+        if isinstance(actual, TENSORS) or isinstance(expected, TENSORS):
+            return f"{_brief(actual)} != {_brief(expected)}"
+        raise TypeError(f"== on a {type(actual).__name__} gives many answers: compare the tensors that it holds")
+    if outcome:
+        return None
+    try:
+        unittest.TestCase().assertEqual(actual, expected)  # for its diffs of strings and sets
+    except AssertionError as error:
+        return str(error)
+    return f"{_brief(actual)} != {_brief(expected)}"
+
+
+def _have_equality(actual: object, expected: object) -> bool:
+    """Whether == says something about their values."""
+    if isinstance(actual, TENSORS) or isinstance(expected, TENSORS):
+        return False
+    if isinstance(actual, _SINGLETONS) and isinstance(expected, _SINGLETONS):
+        return True
+    return actual.__eq__(expected) is not NotImplemented or expected.__eq__(actual) is not NotImplemented
+
+
+def _brief(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 200 else text[:200] + "..."

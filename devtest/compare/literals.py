@@ -1,0 +1,116 @@
+"""Python's numbers and lists of them, as the engine takes them."""
+
+import collections
+import decimal
+import itertools
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import torch
+
+from devtest.compare.reading import to_array, to_lists
+from devtest.compare.rule import Number
+from devtest.compare.verdicts import EXACT_INTEGERS, Array
+from devtest.tensors.formats import FLOAT_FORMATS
+
+MAX_DEPTH = 100
+NUMBERS = (int, float, complex, Fraction, decimal.Decimal, np.number, np.bool_)
+_DTYPES = {bool: torch.bool, float: torch.float64, complex: torch.complex128}
+
+
+def too_deep() -> ValueError:
+    return ValueError(f"the input holds itself, or is nested more than {MAX_DEPTH} deep")
+
+
+def is_sequence(value: object, kinds: Any = Sequence) -> bool:
+    return isinstance(value, kinds) and not isinstance(value, str | collections.UserString)
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, NUMBERS) and not isinstance(value, np.timedelta64)
+
+
+def to_number(value: Any) -> Number:
+    """A number, or a tensor or array of one element, as a plain Python number of the same value."""
+    if type(value) in (bool, int, float, complex, Fraction):
+        return value  # type: ignore[no-any-return]
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return to_number(to_lists(value, flat=True)[0])
+    if isinstance(value, decimal.Decimal) or (isinstance(value, np.floating) and value.itemsize > 8):
+        is_finite = value.is_finite() if isinstance(value, decimal.Decimal) else np.isfinite(value)
+        return Fraction(*value.as_integer_ratio()) if is_finite else float(value)
+    if isinstance(value, np.generic) and not isinstance(value, np.complexfloating):
+        return value.item()  # type: ignore[no-any-return]
+    if isinstance(value, int):
+        return int(value)
+    return float(value) if isinstance(value, float) else complex(value)
+
+
+def dtype_of_number(value: Number) -> torch.dtype:
+    return _DTYPES.get(type(value), torch.int64)
+
+
+def flatten(nested: Sequence[Any], shape: Sequence[int]) -> list[Number] | None:
+    """The numbers of nested sequences in order, or None if they are not all numbers or do not have `shape`."""
+    level: list[Any] = [nested]
+    for size in shape:
+        rows = [to_lists(row) if isinstance(row, torch.Tensor | np.ndarray) else row for row in level]
+        if not rows or not all(is_sequence(row) and len(row) == size for row in rows):
+            return None
+        level = list(itertools.chain.from_iterable(rows))
+    if set(map(type, level)) <= {bool, int, float, complex}:
+        return level
+    if all(is_number(item) or _is_one_number(item) for item in level):
+        return [to_number(item) for item in level]
+    return None
+
+
+def apparent_shape(nested: Any) -> list[int]:
+    """The shape that its first elements suggest."""
+    shape, level = [], [nested]
+    for _ in range(MAX_DEPTH + 1):
+        level = [*{id(item): item for row in level if is_sequence(row) for item in row if is_sequence(item)}.values()]
+    if level:
+        raise too_deep()
+    while is_sequence(nested):
+        shape.append(len(nested))
+        nested = nested[0] if len(nested) else None
+    return [*shape, *getattr(nested, "shape", ())]
+
+
+def _is_one_number(item: object) -> bool:
+    if isinstance(item, np.ndarray):
+        return item.size == 1 and item.dtype.kind in "biufc"
+    return isinstance(item, torch.Tensor) and item.numel() == 1
+
+
+def to_exact_array(numbers: list[Number]) -> Array | None:
+    """None if no numpy dtype holds all these values."""
+    kinds = set(map(type, numbers))
+    if Fraction in kinds:
+        return None
+    if kinds <= {bool}:
+        return np.array(numbers, bool)
+    whole = [number for number in numbers if isinstance(number, int)] if int in kinds else [0]
+    least, greatest = min(whole), max(whole)
+    if kinds <= {bool, int}:
+        fitting = [
+            kind for kind in (np.int64, np.uint64) if np.iinfo(kind).min <= least and greatest <= np.iinfo(kind).max
+        ]
+        return np.array(numbers, fitting[0]) if fitting else None
+    if max(-least, greatest) > EXACT_INTEGERS:
+        return None
+    return np.array(numbers, np.complex128 if complex in kinds else np.float64)
+
+
+def rounded_to(dtype: torch.dtype, written: Array) -> Array:
+    """Floats as a tensor of `dtype` would store them. Integers stay, as does what is too large for `dtype`."""
+    if dtype not in FLOAT_FORMATS or written.dtype.kind not in "fc":
+        return written
+    parts = written.reshape(-1).view(np.float64)
+    stored = to_array(torch.from_numpy(parts).to(dtype.to_real()))
+    form = FLOAT_FORMATS[dtype]
+    in_range = (np.abs(parts) <= form.highest + form.spacing(form.highest) / 2) & np.isfinite(stored)
+    return np.where(in_range, stored, parts).view(written.dtype).reshape(written.shape)

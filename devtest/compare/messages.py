@@ -1,0 +1,154 @@
+"""Turns mismatches into text."""
+
+import decimal
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+import torch
+
+from devtest.compare.mismatches import Mismatches, Sample
+from devtest.compare.rule import Number, Real, Rule, exact_error
+from devtest.compare.screen import TIE
+from devtest.compare.verdicts import Special
+from devtest.tensors.formats import FLOAT_FORMATS
+
+Dtypes = tuple[torch.dtype, torch.dtype]
+
+_SPECIALS = {
+    Special.NAN_IN_ACTUAL: "NaN in actual only",
+    Special.NAN_IN_EXPECTED: "NaN in expected only",
+    Special.NAN_IN_BOTH: "NaN in both",
+    Special.INFINITY: "Unmatched infinities",
+}
+_NEAR_OVERFLOW = Fraction(2**1023)
+_LONGEST_INTEGER = 10**60
+_WIDE = decimal.Context(prec=40, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
+_TWO_DIGITS_UP = decimal.Context(prec=2, rounding=decimal.ROUND_CEILING, Emax=_WIDE.Emax, Emin=_WIDE.Emin)
+
+
+def describe(found: Mismatches, rule: Rule, dtypes: Dtypes, shape: Sequence[int] | None = None) -> str:
+    """The whole message. `dtypes` are those of actual and expected; a missing or empty `shape` means two scalars."""
+    # The openings are PyTorch's, since tests match on them.
+    lines = [f"{'Tensor-likes' if shape else 'Scalars'} are not {'equal' if rule.is_equality else 'close'}!", ""]
+    names = " against ".join(dict.fromkeys(str(dtype).removeprefix("torch.") for dtype in dtypes))
+    tolerances = f"rtol={_amount(rule.rtol, 6)}, atol={_amount(rule.atol, 6)}"
+    if rule.by_parts and any(dtype.is_complex for dtype in dtypes):
+        tolerances += " on the real and the imaginary part"
+    if shape:
+        lines.append(f"Mismatched elements: {found.count} / {found.total} ({_share(found.count, found.total)})")
+        lines.append(f"Compared: {names}, shape {tuple(shape)}, {tolerances}")
+        lines += _tensor_details(found, rule, dtypes)
+    else:
+        sample = found.worst[0] if found.worst else found.specials[0].example
+        actual, expected = _values(sample, dtypes)
+        lines += [f"Expected {expected} but got {actual}.", f"Compared with {tolerances}"]
+        if found.worst:
+            errors = zip(("Absolute difference", "Relative difference", "Ulps"), _errors(sample, dtypes), strict=False)
+            lines += [f"{name}: {error}" for name, error in errors]
+    return "\n".join([*lines, *_advice(found, rule)])
+
+
+def _tensor_details(found: Mismatches, rule: Rule, dtypes: Dtypes) -> Iterator[str]:
+    if found.pattern:
+        yield f"Where: {found.pattern}"
+    if found.constant is not None and found.count > 2 and dtypes[0] != torch.bool:
+        yield f"Actual is {_value(found.constant, dtypes)} at every mismatch"
+    for group in found.specials:
+        actual, expected = _values(group.example, dtypes)
+        yield f"{_SPECIALS[group.kind]}: {group.count}, as at index {group.example.index}: {actual} for {expected}"
+    if found.worst:
+        yield f"The worst{' finite' * bool(found.specials)} mismatches:"
+        rows = [(str(sample.index), *_values(sample, dtypes), *_errors(sample, dtypes)) for sample in found.worst]
+        rows.insert(0, ("index", "actual", "expected", "abs error", "rel error", "ulps")[: len(rows[0])])
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            yield "  " + "  ".join(map(str.rjust, row, widths))
+
+
+def _advice(found: Mismatches, rule: Rule) -> Iterator[str]:
+    if not rule.equal_nan and any(group.kind == Special.NAN_IN_BOTH for group in found.specials):
+        yield "NaN matches NaN only with equal_nan=True."
+    if all(isinstance(sample.actual, bool) or isinstance(sample.expected, bool) for sample in found.worst):
+        return
+    needed = {name: passing_tolerance(found, rule, name) for name in ("atol", "rtol")}
+    if choices := [f"{name}={value:.2g}" for name, value in needed.items() if value is not None]:
+        yield f"{'The finite values would' if found.specials else 'Would'} pass with {', or with '.join(choices)}."
+
+
+def passing_tolerance(found: Mismatches, rule: Rule, name: str) -> float | None:
+    """The least "atol" or "rtol" of two digits that passes all finite values, the other staying as it is."""
+    rtol, atol = map(Fraction, rule.floats)
+    errors = [exact_error(*pair) for sample in found.worst for pair in rule.parts(sample.actual, sample.expected)]
+    if any(max(error) > _NEAR_OVERFLOW for error in errors):
+        return None  # the ranking of such errors is not reliable
+    if name == "atol":
+        needs = [distance - rtol * magnitude for distance, magnitude in errors]
+    elif any(distance > atol and not magnitude for distance, magnitude in errors):
+        return None
+    else:
+        needs = [(distance - atol) / magnitude for distance, magnitude in errors if magnitude]
+    if not needs or not 0 < max(needs) < _NEAR_OVERFLOW:
+        return None
+    need = max(needs)
+    candidate = _TWO_DIGITS_UP.divide(need.numerator, need.denominator)
+    # An element that is not among the samples may be a little worse, unless the errors are small integers.
+    is_whole = all(isinstance(sample.actual, int) and isinstance(sample.expected, int) for sample in found.worst)
+    has_room = float(candidate) > need * (1 + 2 * TIE) or (
+        is_whole and name == "atol" and not rtol and need * TIE < 0.5
+    )
+    looser = replace(rule, atol=float(candidate)) if name == "atol" else replace(rule, rtol=float(candidate))
+    if not (has_room and all(looser.accepts(sample.actual, sample.expected) for sample in found.worst)):
+        candidate = _TWO_DIGITS_UP.next_plus(candidate)
+    return max(float(candidate), math.ulp(0))
+
+
+def _share(count: int, total: int) -> str:
+    """A percentage that shows neither 0 for some nor 100 for not quite all."""
+    percent = 100 * count / total
+    if percent < 0.1:
+        return np.format_float_positional(percent, precision=2, fractional=False) + "%"
+    return f"{percent if count == total else min(percent, 99.9):.1f}%"
+
+
+def _values(sample: Sample, dtypes: Dtypes) -> tuple[str, str]:
+    return _value(sample.actual, dtypes), _value(sample.expected, dtypes)
+
+
+def _value(value: Number, dtypes: Dtypes) -> str:
+    """With enough digits to tell it from any other value of either dtype."""
+    if isinstance(value, float | complex):
+        if all(dtype in FLOAT_FORMATS and FLOAT_FORMATS[dtype].fraction_bits <= 23 for dtype in dtypes):
+            with np.errstate(all="ignore"):
+                narrow = np.complex64(value) if isinstance(value, complex) else np.float32(value)
+            if narrow.item() == value:
+                return str(narrow)
+        return repr(value)
+    if max(abs(value.numerator), value.denominator) < _LONGEST_INTEGER:
+        return str(value)
+    return _amount(value, 20)
+
+
+def _errors(sample: Sample, dtypes: Dtypes) -> tuple[str, ...]:
+    """The absolute and relative error and, if there are floats, the error in ulps of the coarser dtype."""
+    distance, magnitude = exact_error(sample.actual, sample.expected)
+    is_whole = isinstance(sample.actual, int) and isinstance(sample.expected, int)
+    absolute = _value(distance, dtypes) if is_whole else _amount(distance, 6)
+    errors = (absolute, _amount(distance / magnitude, 3) if magnitude else "inf")
+    formats = [FLOAT_FORMATS[dtype] for dtype in dtypes if dtype in FLOAT_FORMATS]
+    if not formats:
+        return errors
+    ulps = distance / Fraction(max(form.spacing(float(min(magnitude, _NEAR_OVERFLOW))) for form in formats))
+    return (*errors, _amount(ulps, 6 if ulps >= 1000 and ulps < 999_999 and ulps.denominator == 1 else 3))
+
+
+def _amount(value: Real, digits: int) -> str:
+    if (
+        isinstance(value, float)
+        or not value
+        or (digits < 17 and abs(value.numerator.bit_length() - value.denominator.bit_length()) < 1000)
+    ):
+        return f"{float(value):.{digits}g}"
+    return f"{_WIDE.divide(value.numerator, value.denominator):.{digits - 1}e}"

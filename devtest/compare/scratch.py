@@ -1,0 +1,50 @@
+"""Working memory that is reused between comparisons, since fresh pages cost more than the arithmetic."""
+
+import math
+
+import numpy as np
+
+from devtest.compare.verdicts import Array
+
+# Elements per tile: the screen's float32 arrays then stay within a 1 MiB cache.
+TILE = 2**16
+
+CACHE_LINE = 64
+_Shape = tuple[int, ...]
+
+
+class Buffers:
+    """Arrays for one tile. `borrow()` gives a set that no other thread has until `give_back()`."""
+
+    def __init__(self) -> None:
+        self._memory: dict[str, Array] = {}
+        self._screen_key: object = None
+        self._screen_arrays: tuple[Array, Array, Array]
+
+    def array(self, name: str, shape: _Shape, dtype: np.dtype[np.generic]) -> Array:
+        size = math.prod(shape) * dtype.itemsize
+        memory = self._memory.get(name)
+        if memory is None or len(memory) < size:
+            memory = np.empty(size + CACHE_LINE, np.uint8)
+            memory = self._memory[name] = memory[-memory.ctypes.data % CACHE_LINE :]
+        return np.ndarray(shape, dtype, memory)
+
+    def for_screen(self, shape: _Shape, dtype: np.dtype[np.generic]) -> tuple[Array, Array, Array]:
+        if self._screen_key != (shape, dtype):
+            mask = self.array("cleared", shape, np.dtype(bool))
+            self._screen_arrays = self.array("distance", shape, dtype), self.array("allowed", shape, dtype), mask
+            self._screen_key = (shape, dtype)
+        return self._screen_arrays
+
+    def give_back(self) -> None:
+        _idle.append(self)
+
+
+_idle: list[Buffers] = []
+
+
+def borrow() -> Buffers:
+    try:
+        return _idle.pop()
+    except IndexError:
+        return Buffers()

@@ -1,0 +1,132 @@
+"""A quick first look, in the data's own precision. It may doubt a good element, and never clears a bad one."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from devtest.compare.rule import Rule
+from devtest.compare.scratch import Buffers
+from devtest.compare.verdicts import Array, fits_float64, same_values
+
+# Each test costs more than the one before and clears more.
+EQUALITY, ABSOLUTE, FULL = range(3)
+# Errors that differ by less than this share count as equally bad, so that a tensor full of ties is still quick.
+TIE = 2.0**-17
+
+# Outside these, float32 arithmetic with a tolerance is not to be trusted.
+_LEAST_TOLERANCE, _GREATEST_TOLERANCE = 1e-30, 1e30
+_NO_BUFFERS = (None, None, None)
+_Dtype = np.dtype[np.generic]
+
+
+@dataclass(frozen=True)
+class Screen:
+    """The rule for one pair of dtypes, with tolerances shrunk by more than rounding can add to them."""
+
+    rule: Rule
+    work: _Dtype
+    rtol: Array
+    atol: Array
+    is_complex: bool
+    is_equality: bool
+    has_wide_integers: bool
+
+    @np.errstate(all="ignore")
+    def look(
+        self, actual: Array, expected: Array, effort: int = ABSOLUTE, buffers: Buffers | None = None
+    ) -> tuple[Array | None, int]:
+        """Which elements are cleared (None for all), and the effort that this took. It skips tests below `effort`."""
+        same_kind = self.is_equality and actual.dtype == expected.dtype
+        if self.has_wide_integers and not (same_kind or (fits_float64(actual) and fits_float64(expected))):
+            return np.zeros(actual.shape, bool), FULL
+        left, right = (_parts(actual), _parts(expected)) if self.is_complex else (actual, expected)
+        distance, allowed, cleared = _NO_BUFFERS if buffers is None else buffers.for_screen(left.shape, self.work)
+        if effort == EQUALITY or self.is_equality:
+            cleared = np.equal(left, right, cleared)
+            if all_set(cleared):
+                return None, EQUALITY
+        if not self.is_equality:
+            distance = np.subtract(left, right, distance, dtype=self.work)
+            np.abs(distance, distance)
+            if effort <= ABSOLUTE and distance.item(distance.argmax()) <= self.atol.item():
+                return None, ABSOLUTE
+            allowed = np.abs(right, allowed, dtype=self.work)
+            # Strictly less: that leaves infinities in doubt, and covers a product that rounds up among the subnormals.
+            cleared = np.less(distance, self._allowed(allowed, allowed), cleared)
+            if all_set(cleared):
+                return None, FULL
+        assert cleared is not None
+        if self.is_complex:
+            cleared = cleared[..., 0] & cleared[..., 1]
+        if np.count_nonzero(cleared) < cleared.size * 0.99 or cleared.size < 2**12:
+            cleared |= actual == expected if self.is_complex else same_values(actual, expected, self.rule)
+        return None if all_set(cleared) else cleared, FULL
+
+    def _allowed(self, magnitude: Array, out: Array) -> Array:
+        np.multiply(magnitude, self.rtol, out)
+        np.add(out, self.atol, out)
+        return out
+
+    @np.errstate(all="ignore")
+    def sort_out(
+        self, actual: Array, expected: Array, records: tuple[float, float], buffers: Buffers
+    ) -> tuple[Array, Array] | None:
+        """For a tile that is largely wrong: the elements that are settled, and those of them that surely mismatch.
+
+        A mismatch is settled only if it is finite and beats neither of the `records`, which are an excess and a
+        relative excess. Returns None where this precision cannot tell.
+        """
+        if self.is_complex or not all(x == 0 or _LEAST_TOLERANCE <= x <= _GREATEST_TOLERANCE for x in self.rule.floats):
+            return None
+        if self.has_wide_integers and not (fits_float64(actual) and fits_float64(expected)):
+            return None
+        past, limit, settled = buffers.for_screen(actual.shape, self.work)
+        magnitude = np.abs(expected, buffers.array("magnitude", actual.shape, self.work), dtype=self.work)
+        np.abs(np.subtract(actual, expected, past, dtype=self.work), past)
+        np.subtract(past, self._allowed(magnitude, limit), past)
+        wrong = past > np.multiply(limit, 2.0**-18, limit)
+        wrong &= past < _shrink(records[0] * (1 + TIE), self.work)
+        if records[1] < math.inf:
+            wrong &= past < np.multiply(magnitude, _shrink(records[1] * (1 + TIE), self.work), magnitude)
+        np.less(past, 0, settled)
+        settled |= wrong
+        if np.count_nonzero(settled) < settled.size * 0.99:
+            settled |= same_values(actual, expected, self.rule)
+        return settled, wrong
+
+
+@functools.lru_cache(maxsize=256)
+def screen_for(rule: Rule, actual: _Dtype, expected: _Dtype) -> Screen:
+    dtypes = (actual, expected)
+    work = np.dtype(np.float32 if all(np.can_cast(dtype, np.complex64) for dtype in dtypes) else np.float64)
+    is_complex = any(dtype.kind == "c" for dtype in dtypes)
+    rtol, atol = rule.floats
+    if is_complex and not rule.by_parts:
+        atol *= 0.7  # parts that are each within atol / sqrt(2) make a modulus within atol
+    return Screen(
+        rule,
+        work,
+        _shrink(rtol, work),
+        _shrink(atol, work),
+        is_complex,
+        rule.is_equality,
+        has_wide_integers=any(dtype.kind in "iu" and dtype.itemsize == 8 for dtype in dtypes),
+    )
+
+
+def _shrink(tolerance: float, work: _Dtype) -> Array:
+    """A zero-dimensional array, which numpy takes faster than a scalar."""
+    return np.array(0 if tolerance < _LEAST_TOLERANCE else min(tolerance, _GREATEST_TOLERANCE) * (1 - 2.0**-20), work)
+
+
+def _parts(values: Array) -> Array:
+    """The real and imaginary parts along a new last axis."""
+    if values.dtype.kind != "c":
+        values = values.astype(np.result_type(values.dtype, np.complex64))
+    return values[..., None].view(values.real.dtype)
+
+
+def all_set(mask: Array) -> bool:
+    return mask.item(mask.argmin()) is True  # a quarter of the overhead of all()

@@ -1,0 +1,107 @@
+"""Quick ways to a pass for the commonest comparisons on the CPU. None of them ever decides a failure."""
+
+import math
+
+import numpy as np
+import torch
+
+from devtest.compare import scratch
+from devtest.compare.reading import FLOAT32, Dense, is_in_memory, stored, to_array, widened
+from devtest.compare.rule import Rule
+from devtest.compare.screen import ABSOLUTE, all_set, screen_for
+from devtest.compare.tiles import memory_order
+from devtest.compare.verdicts import Array
+from devtest.tensors.groups import get_all_dtypes, is_integral
+
+# Up to this many elements torch.equal, whose loop is slow, costs less than a look by numpy.
+_TINY = 2**11
+# Up to here fresh memory costs less than borrowed buffers.
+_SMALL = 2**13
+# Up to here one look at the whole costs less than planning tiles.
+_MEDIUM = 2**17
+# From this many bytes, torch's threads beat numpy's one.
+_THREADED_BYTES = 2**21
+# Each threaded step can stall on a busy machine, so only what fits one buffer is done that way.
+_THREADED_BUFFER_BYTES = 2**24
+_PROBE = 2**10
+
+_HAS_EQUAL = frozenset(get_all_dtypes())
+
+
+def passes_at_a_glance(actual: Dense, expected: Dense, rule: Rule) -> bool:
+    """False means only that a sweep must decide."""
+    if not (is_in_memory(actual) and is_in_memory(expected)):
+        return False
+    if isinstance(actual, torch.Tensor) and isinstance(expected, torch.Tensor) and actual.dtype is expected.dtype:
+        size, dtype = actual.numel(), actual.dtype
+        if size <= _TINY:
+            if dtype in _HAS_EQUAL and torch.equal(actual, expected):
+                return True
+        elif is_integral(dtype):
+            return _same_integers(actual, expected)
+        elif size > _MEDIUM:
+            return dtype is torch.float32 and _within_atol(actual, expected, rule)
+        if dtype is torch.float4_e2m1fn_x2:
+            return False
+    else:
+        size = math.prod(actual.shape)
+    if not 0 < size <= _MEDIUM:
+        return False
+    if size > _SMALL:
+        return _cleared_as_one_tile(stored(actual), stored(expected), rule)
+    left, right = to_array(actual), to_array(expected)
+    if not left.ndim:
+        return rule.accepts(left.item(), right.item())
+    return screen_for(rule, left.dtype, right.dtype).look(left, right)[0] is None
+
+
+def _cleared_as_one_tile(actual: Array, expected: Array, rule: Rule) -> bool:
+    if not (actual.flags.c_contiguous and expected.flags.c_contiguous):
+        return False
+    buffers = scratch.borrow()
+    actual, expected = widened(actual, buffers, "actual"), widened(expected, buffers, "expected")
+    passed = screen_for(rule, actual.dtype, expected.dtype).look(actual, expected, ABSOLUTE, buffers)[0] is None
+    buffers.give_back()
+    return passed
+
+
+def _flattened(actual: torch.Tensor, expected: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor] | None:
+    """One-dimensional views, if both have the same layout and no gaps."""
+    if not actual.is_contiguous():
+        order = memory_order(actual.shape, actual.stride())
+        actual, expected = actual.permute(order), expected.permute(order)
+    if not (actual.is_contiguous() and expected.is_contiguous()) or actual.is_neg() or expected.is_neg():
+        return None
+    return actual.detach().view(-1), expected.detach().view(-1)
+
+
+def _same_integers(actual: torch.Tensor, expected: torch.Tensor) -> bool:
+    if actual.nbytes < _THREADED_BYTES:
+        return all_set((to_array(actual) == to_array(expected)).ravel("K"))
+    flat, per_word = _flattened(actual, expected), 8 // actual.itemsize
+    if flat is None or any(values.storage_offset() % per_word for values in flat):
+        return False
+    left, right = flat
+    end = len(left) - len(left) % per_word
+    if end < len(left) and not np.array_equal(to_array(left[end:]), to_array(right[end:])):
+        return False
+    return torch.equal(left[:end].view(torch.int64), right[:end].view(torch.int64))
+
+
+def _within_atol(actual: torch.Tensor, expected: torch.Tensor, rule: Rule) -> bool:
+    if not _THREADED_BYTES <= actual.nbytes <= _THREADED_BUFFER_BYTES or torch.get_num_threads() == 1:
+        return False
+    # torch.func forbids writing to a buffer from outside.
+    if torch._C._are_functorch_transforms_active() or (flat := _flattened(actual, expected)) is None:
+        return False
+    screen = screen_for(rule, FLOAT32, FLOAT32)
+    # A look at the end, where mistakes gather, tells whether this is worth trying.
+    left, right = (to_array(values)[-_PROBE:] for values in flat)
+    if screen.is_equality or screen.look(left, right)[1] > ABSOLUTE:
+        return False
+    buffers = scratch.borrow()
+    distance = torch.from_numpy(buffers.array("threaded", (actual.numel(),), FLOAT32))
+    # Without their signs, floats order as their bits do, NaN last; and torch finds the greatest integer sooner.
+    greatest = torch.sub(*flat, out=distance).abs_().view(torch.int32).max().item()
+    buffers.give_back()
+    return bool(greatest <= screen.atol.view(np.int32).item())

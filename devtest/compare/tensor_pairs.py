@@ -1,0 +1,163 @@
+"""Compares two tensors or arrays: first their attributes, then their values."""
+
+import bisect
+import itertools
+import sys
+from typing import Any
+
+import torch
+
+from devtest.compare import sparse
+from devtest.compare.engine import find_mismatches, survey
+from devtest.compare.messages import Dtypes, describe
+from devtest.compare.mismatches import Index, Mismatches
+from devtest.compare.options import Options
+from devtest.compare.patterns import unravel
+from devtest.compare.reading import READABLE, Dense, dtype_of, strides_of
+from devtest.compare.rule import Rule
+from devtest.compare.shortcuts import passes_at_a_glance
+from devtest.tensors.groups import is_quantized
+
+_CPU = torch.device("cpu")
+
+
+def compare_tensors(actual: Dense, expected: Dense, options: Options) -> str | None:
+    """What is wrong, or None."""
+    if type(actual) is torch.Tensor and type(expected) is torch.Tensor and _are_alike(actual, expected, options):
+        dtypes = (actual.dtype, actual.dtype)
+        rule = options.rule(*dtypes)
+        if passes_at_a_glance(actual, expected, rule):
+            return None
+        return explain(survey(actual, expected, rule), rule, dtypes, actual.shape, options)
+
+    if not options.allow_subclasses and type(actual) is not type(expected):
+        raise TypeError(f"allow_subclasses=False needs one type, but got {type(actual)} and {type(expected)}")
+    distributed = sys.modules.get("torch.distributed.tensor")
+    if distributed and any(isinstance(values, distributed.DTensor) for values in (actual, expected)):
+        return _compare_distributed(actual, expected, distributed.DTensor, options)
+    dtypes = (dtype_of(actual), dtype_of(expected))
+    if problem := attribute_mismatch(actual, expected, options):
+        return problem
+    if is_meta(actual):
+        return None
+    check_holds_values(*dtypes)
+    rule = options.rule(*dtypes)
+    if isinstance(actual, torch.Tensor) and isinstance(expected, torch.Tensor):
+        if actual.is_nested:
+            return _compare_nested(actual, expected, rule, options)
+        if actual.layout in sparse.LAYOUTS and expected.layout in sparse.LAYOUTS:
+            return explain(sparse.find_sparse_mismatches(actual, expected, rule), rule, dtypes, actual.shape, options)
+    found = find_mismatches(densified(actual), densified(expected), rule)
+    return explain(found, rule, dtypes, actual.shape, options)
+
+
+def _are_alike(actual: torch.Tensor, expected: torch.Tensor, options: Options) -> bool:
+    """Whether this is the usual case, which needs none of the other checks."""
+    return (
+        actual.is_cpu
+        and expected.is_cpu
+        and actual.layout is expected.layout is torch.strided
+        and actual.dtype is expected.dtype
+        and actual.dtype in READABLE
+        and not (actual.is_nested or expected.is_nested or options.check_stride)
+        and actual.shape == expected.shape
+    )
+
+
+def explain(found: Mismatches | None, rule: Rule, dtypes: Dtypes, shape: Any, options: Options) -> str | None:
+    if found is None or options.forgives(found):
+        return None
+    text = describe(found, rule, dtypes, shape)
+    if options.outliers:
+        text += f"\nOutliers allowed: {options.allowed_outliers(found.total)}, none of them NaN or infinite."
+    return text
+
+
+def is_meta(values: Dense) -> bool:
+    return isinstance(values, torch.Tensor) and values.is_meta
+
+
+def densified(values: Dense) -> Dense:
+    return sparse.to_dense(values) if isinstance(values, torch.Tensor) and values.layout != torch.strided else values
+
+
+def check_holds_values(actual: torch.dtype, expected: torch.dtype) -> None:
+    for dtype in (actual, expected):
+        if dtype not in READABLE and not is_quantized(dtype) and not actual == expected == torch.float4_e2m1fn_x2:
+            raise TypeError(f"cannot read the elements of {dtype} as numbers: compare their view(torch.uint8)")
+
+
+def differs(attribute: str, actual: object, expected: object) -> str | None:
+    # The wording is PyTorch's, since tests match on it.
+    return (
+        None if actual == expected else f"The values for attribute '{attribute}' do not match: {actual} != {expected}."
+    )
+
+
+def attribute_mismatch(actual: Dense, expected: Dense, options: Options) -> str | None:
+    left, right = _attributes(actual, options), _attributes(expected, options)
+    return next(filter(None, (differs(name, left[name], right[name]) for name in left if name in right)), None)
+
+
+def _attributes(values: Dense, options: Options) -> dict[str, object]:
+    """Those that must match, where both sides have them."""
+    tensor = values if isinstance(values, torch.Tensor) else None
+    layout = torch.strided if tensor is None else tensor.layout
+    is_nested = tensor is not None and tensor.is_nested
+    found: dict[str, object] = {"is_nested": is_nested}
+    if not is_nested:
+        found["shape"] = torch.Size(values.shape)
+    elif tensor is not None:
+        found["dim()"], found["size(0)"] = tensor.dim(), tensor.size(0)
+    if options.door != "allclose":
+        found["is_quantized"] = tensor is not None and tensor.is_quantized
+        if tensor is not None and tensor.is_quantized:
+            found["qscheme()"] = tensor.qscheme()
+    if options.check_layout:
+        found["layout"] = layout
+    if options.check_stride and layout == torch.strided and not is_nested:
+        found["stride()"] = strides_of(values)
+    if options.check_device:
+        found["device"] = _CPU if tensor is None else tensor.device
+    if options.check_dtype:
+        found["dtype"] = dtype_of(values)
+    if options.check_coalesced and tensor is not None and tensor.is_sparse:
+        found["is_coalesced()"] = tensor.is_coalesced()
+    found["is_meta"] = is_meta(values)
+    return found
+
+
+def _compare_nested(actual: torch.Tensor, expected: torch.Tensor, rule: Rule, options: Options) -> str | None:
+    left, right = actual.detach().unbind(), expected.detach().unbind()
+    for number, (one, other) in enumerate(zip(left, right, strict=True)):
+        if problem := differs(f"[{number}].shape", one.shape, other.shape):
+            return problem
+    if not left:
+        return None
+    starts = [0, *itertools.accumulate(component.numel() for component in left)]
+
+    def locate(index: Index) -> Index:
+        number = bisect.bisect_right(starts, index[0]) - 1
+        return (number, *unravel(index[0] - starts[number], left[number].shape))
+
+    found = find_mismatches(_packed(actual, left), _packed(expected, right), rule)
+    shape = actual.shape if actual.layout == torch.jagged else (len(left),)
+    return explain(found and found.relocated(locate, starts[-1]), rule, (actual.dtype, expected.dtype), shape, options)
+
+
+def _packed(nested: torch.Tensor, components: tuple[torch.Tensor, ...]) -> torch.Tensor:
+    """All values in order: without a copy, unless there are holes between the components."""
+    if nested.is_contiguous() and (values := nested.detach().values()).numel() == sum(map(torch.numel, components)):
+        return values.reshape(-1)
+    return torch.cat([component.reshape(-1) for component in components])
+
+
+def _compare_distributed(actual: Any, expected: Any, distributed_type: type, options: Options) -> str | None:
+    if not (isinstance(actual, distributed_type) and isinstance(expected, distributed_type)):
+        raise TypeError("cannot compare a DTensor with a plain tensor: call its full_tensor() or to_local() first")
+    left: Any = actual
+    right: Any = expected
+    for name in ("shape", "placements", "device_mesh"):
+        if problem := differs(name, getattr(left, name), getattr(right, name)):
+            return problem
+    return compare_tensors(left.to_local(), right.to_local(), options)

@@ -1,0 +1,143 @@
+"""The rule's verdict on each element of two arrays. `Rule.accepts` settles what float64 arrays cannot."""
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from devtest.compare.rule import Rule, excess
+
+Array = NDArray[Any]
+
+# float64 holds every integer below this.
+EXACT_INTEGERS = 2**53
+# A bound, with room to spare, on the relative error of the rule's few float64 operations.
+ROUNDING = 2.0**-48
+_LEAST_FLOAT = 5e-324
+
+
+class Special(enum.IntEnum):
+    """Mismatches that no tolerance can mend."""
+
+    NAN_IN_ACTUAL = 1
+    NAN_IN_EXPECTED = 2
+    NAN_IN_BOTH = 3
+    INFINITY = 4
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """For each element.
+
+    Attributes:
+        excess: How much more atol it needs. Positive just where finite values mismatch.
+        relative_excess: How much more rtol it needs.
+        special: Its `Special`, or 0. None if all values are finite.
+    """
+
+    excess: Array
+    relative_excess: Array
+    special: Array | None
+
+    def mismatched(self) -> Array:
+        return self.excess > 0 if self.special is None else (self.excess > 0) | (self.special > 0)
+
+
+def same_values(actual: Any, expected: Any, rule: Rule) -> Any:
+    """Which elements match at any tolerance, infinities and NaNs among them. Takes arrays or tensors."""
+    same = actual == expected
+    if rule.equal_nan:
+        same |= (actual != actual) & (expected != expected)
+    return same
+
+
+@np.errstate(all="ignore")
+def judge(actual: Array, expected: Array, rule: Rule) -> Verdicts:
+    """Judges two one-dimensional arrays of bools, integers, floats or complex numbers."""
+    if rule.by_parts and "c" in (actual.dtype.kind, expected.dtype.kind):
+        return _judge_parts(actual, expected, rule)
+    return _judge_whole(actual, expected, rule)
+
+
+def _judge_whole(actual: Array, expected: Array, rule: Rule) -> Verdicts:
+    distance, magnitude = _errors(actual, expected)
+    past = excess(distance, magnitude, *rule.floats)
+    doubtful = _near_the_edge(actual, expected, distance, past, rule)
+    special = None
+    if not np.isfinite(past).all():
+        finite = np.isfinite(actual) & np.isfinite(expected)
+        overflowed = finite & ~np.isfinite(past)
+        doubtful = overflowed if doubtful is None else overflowed | (doubtful & finite)
+        special = _kinds(actual, expected) * ~(finite | same_values(actual, expected, rule))
+        past[~finite] = 0
+    if doubtful is not None and doubtful.any():
+        accepted = _settle(actual[doubtful], expected[doubtful], rule)
+        rounded = past[doubtful]
+        past[doubtful] = np.where(accepted, 0, np.where(np.isfinite(rounded), np.fmax(rounded, _LEAST_FLOAT), np.inf))
+    return Verdicts(past, np.divide(past, magnitude, out=magnitude), special)
+
+
+def _judge_parts(actual: Array, expected: Array, rule: Rule) -> Verdicts:
+    real, imag = _judge_whole(actual.real, expected.real, rule), _judge_whole(actual.imag, expected.imag, rule)
+    past = np.maximum(real.excess, imag.excess)
+    relative = np.fmax(real.relative_excess, imag.relative_excess)
+    if real.special is None and imag.special is None:
+        return Verdicts(past, relative, None)
+    finite = np.isfinite(actual) & np.isfinite(expected)
+    unmendable = ~finite & (real.mismatched() | imag.mismatched())
+    if rule.equal_nan == "relaxed":
+        unmendable &= ~same_values(actual, expected, rule)
+    past[~finite] = relative[~finite] = 0
+    return Verdicts(past, relative, _kinds(actual, expected) * unmendable)
+
+
+def _kinds(actual: Array, expected: Array) -> Array:
+    nans: Array = (actual != actual).view(np.uint8) + (expected != expected).view(np.uint8) * np.uint8(2)
+    nans += (nans == 0).view(np.uint8) * np.uint8(Special.INFINITY)
+    return nans
+
+
+def _errors(actual: Array, expected: Array) -> tuple[Array, Array]:
+    """`|actual - expected|` and `|expected|` as new float64 arrays, each right to a few ulps."""
+    wide = np.complex128 if "c" in (actual.dtype.kind, expected.dtype.kind) else np.float64
+    (difference, actual_rest), (reference, expected_rest) = _split(actual, wide), _split(expected, wide)
+    difference -= reference
+    if actual_rest is not None or expected_rest is not None:
+        difference += (0 if actual_rest is None else actual_rest) - (0 if expected_rest is None else expected_rest)
+    if wide is np.complex128:
+        return np.hypot(difference.real, difference.imag), np.hypot(reference.real, reference.imag)
+    return np.abs(difference, out=difference), np.abs(reference, out=reference)
+
+
+def _split(values: Array, wide: type) -> tuple[Array, Array | None]:
+    """A copy in `wide`, and the low bits of the integers that it cannot hold."""
+    if fits_float64(values):
+        return values.astype(wide), None
+    rest = (values & values.dtype.type(0x7FF)) * (np.abs(values.astype(np.float64)) >= EXACT_INTEGERS)
+    return (values - rest).astype(wide), rest.astype(np.float64)
+
+
+def fits_float64(values: Array) -> bool:
+    if values.dtype.kind not in "iu" or values.itemsize < 8:
+        return True
+    return int(values.min()) > -EXACT_INTEGERS and int(values.max()) < EXACT_INTEGERS
+
+
+def _near_the_edge(actual: Array, expected: Array, distance: Array, past: Array, rule: Rule) -> Array | None:
+    """Where integers take part, the elements whose verdict rounding may have changed."""
+    whole = [values.dtype.kind in "biu" for values in (actual, expected)]
+    if not any(whole):
+        return None
+    near: Array = (np.abs(past) <= distance * ROUNDING) & (distance > 0)
+    if all(whole) and rule.floats[1] == rule.atol and near.any():
+        # A small whole distance against atol alone involves no rounding, and such ties are common.
+        near &= (distance >= EXACT_INTEGERS) | ((expected != 0) & (rule.rtol != 0))
+    return near
+
+
+def _settle(actual: Array, expected: Array, rule: Rule) -> list[bool]:
+    pairs = list(zip(actual.tolist(), expected.tolist(), strict=True))
+    accepted = {pair: rule.accepts(*pair) for pair in set(pairs)}
+    return [accepted[pair] for pair in pairs]
