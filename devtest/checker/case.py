@@ -15,6 +15,8 @@ from devtest.settings import UsageError
 @dataclass(frozen=True, eq=False)
 class Case:
     pattern: Pattern
+    draw: int
+    """Its place among the cases of its check."""
     inputs: Tensors
     """On the CPU, in their own dtypes. The upstream gradients are among them."""
     expected: Mapping[str, torch.Tensor | None]
@@ -44,7 +46,7 @@ def draw_case(call: Call, drawer: Drawer, pattern: Pattern, draw: int) -> Case:
             if answer.numel() != 1 or any(size != 1 for size in spec.shape):
                 raise UsageError(f"the reference gives {name} the shape {tuple(answer.shape)}, but it is {spec!r}.")
             expected[name] = answer.reshape(spec.shape)
-    return Case(pattern, inputs, expected)
+    return Case(pattern, draw, inputs, expected)
 
 
 class ReferenceFailed(UsageError):

@@ -1,15 +1,17 @@
 """Judges one output of one run by what rounding can explain, given what has been measured so far."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 
 import torch
 
 from devtest.checker import allowance, signatures
-from devtest.checker.allowance import Model, Sizes, rms
-from devtest.checker.errors import float_errors, integer_errors, rounded, sizes_of, suspects, wide
+from devtest.checker.allowance import Model, Sizes, Spread, rms
+from devtest.checker.errors import float_errors, integer_errors, rounded, sizes_of, suspects, typical, wide
 from devtest.checker.failures import Bug
 from devtest.checker.mismatch import Mismatch, elementwise
+from devtest.checker.precision import SINGLE
 from devtest.checker.reruns import Reruns
 
 # More wild elements than this share are no unlucky roundings: the working precision has broken down.
@@ -62,14 +64,11 @@ class IntegerComparison:
         found = elementwise(
             subject.name, subject.actual, self._stored, index, errors, allowed, torch.zeros_like(errors)
         )
-        if (
-            found
-            and errors.max() == 1
-            and (lean := signatures.integer_lean(actual[sample].double(), stored[sample].double()))
-        ):
-            return dataclasses.replace(
-                found, text=f"{found.text}\nEach is off by one, {lean}.", bug=Bug.BIASED_ROUNDING
-            )
+        if found is None or errors.max() != 1 or not subject.expected.is_floating_point():
+            return found
+        if lean := signatures.integer_lean(actual[sample].double(), stored[sample].double()):
+            text = f"{found.text}\nEach is off by one, {lean}."
+            return dataclasses.replace(found, text=text, bug=Bug.BIASED_ROUNDING)
         return found
 
 
@@ -84,6 +83,11 @@ class FloatComparison:
         self._errors = self._distances(self._actual, self._expected)
         self._sizes = sizes_of(self._expected, actual.dtype)
         self._sample = slice(len(subject.sample))
+        self.spread: Spread | None = None
+        if lenient and actual.dtype == torch.float16:
+            overflows = (self._expected[self._sample].abs() > torch.finfo(torch.float16).max / 8).double().mean()
+            if overflows > 0.01:  # where results come so near to overflowing, their terms and partial sums may
+                self._errors.masked_fill_(~self._actual.isfinite(), 0)
 
     def _distances(self, one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
         return float_errors(one, other, self._subject.actual.dtype, self._lenient)
@@ -93,32 +97,31 @@ class FloatComparison:
         """Actual and expected values."""
         return self._actual[self._sample], self._expected[self._sample]
 
-    def mismatch(self, model: Model, reruns: Reruns, own: torch.Tensor | None, cancels: bool) -> Mismatch | None:
-        """`cancels` says that the reference's own error may dwarf its result, and yet be rounding."""
+    def mismatch(self, model: Model, reruns: Reruns, own: torch.Tensor | None) -> Mismatch | None:
+        """If no single element is wrong, this sets `spread`."""
         subject, errors = self._subject, self._errors
-        sizes = Sizes(self._sizes, len(subject.sample), reruns.slopes(subject.name, self._index))
-        magnitudes = self._sizes.clamp_min(model.scale)
+        slopes = reruns.slopes(subject.name, self._index)
+        if slopes is not None:  # what overflows anyway says nothing about the rest
+            slopes.masked_fill_((self._sizes == 0) & (self._expected != 0), 0)
+        sizes = Sizes(self._sizes, len(subject.sample), slopes)
+        magnitudes = self._sizes.clamp_min(typical(self._sizes[self._sample]))
         if own is not None:
-            sizes, errors = self._with_own(model, sizes, wide(own.view(-1)[self._index], self._actual), reruns, cancels)
+            sizes, errors = self._with_own(model, sizes, wide(own.view(-1)[self._index], self._actual), reruns)
         if sizes.slopes is not None:
             magnitudes = magnitudes.maximum(sizes.slopes)
         allowed = allowance.for_each_element(model, sizes)
         found = elementwise(subject.name, subject.actual, subject.expected, self._index, errors, allowed, magnitudes)
-        if found or not reruns.case.pattern.measures_precision:
-            return found
-        limit = allowance.for_all_together(model, sizes)
-        if rms(errors[self._sample]) <= limit:
-            return None
-        counted = (errors[self._sample] > 0) & (self._actual[self._sample].isfinite())
-        actual, expected = (values.where(counted, 0) for values in self.sampled)
-        if (error := rms(allowance.without_common_factor(model, actual - expected, expected))) <= limit:
-            return None
-        text = f"The errors of {subject.name} have a root mean square of {error:.2g}; rounding explains {limit:.2g}."
-        return Mismatch(subject.name, text, is_slight=True)
+        if not found and reruns.case.pattern.measures_precision:
+            limit, error = allowance.for_all_together(model, sizes), rms(errors[self._sample])
+            if error > limit:
+                counted = (errors[self._sample] > 0) & (self._actual[self._sample].isfinite())
+                actual, expected = (values.where(counted, 0) for values in self.sampled)
+                error = rms(allowance.without_common_factor(model, actual - expected, expected))
+            weights = magnitudes[self._sample].clamp_min(model.smallest_normal)
+            self.spread = Spread(error / limit if error else 0, allowance.effective_count(weights))
+        return found
 
-    def _with_own(
-        self, model: Model, sizes: Sizes, own: torch.Tensor, reruns: Reruns, cancels: bool
-    ) -> tuple[Sizes, torch.Tensor]:
+    def _with_own(self, model: Model, sizes: Sizes, own: torch.Tensor, reruns: Reruns) -> tuple[Sizes, torch.Tensor]:
         """Adds the reference's own errors, as far as they are rounding, and excuses what it gets wrong alike."""
         pattern, precision = reruns.case.pattern, model.precision
         own_errors = self._distances(own, self._expected)
@@ -126,7 +129,7 @@ class FloatComparison:
         most = 32 * precision.operand * (size if sizes.slopes is None else size.maximum(sizes.slopes))
         wild = (
             ~own.isfinite() | own_errors.isinf()
-            if cancels
+            if model.cancels
             else own_errors > most.maximum(1024 * precision.accumulator * size)
         )
         is_rare = float(wild[self._sample].double().mean()) <= _RARE
@@ -134,22 +137,20 @@ class FloatComparison:
         if pattern.special or (is_rare and not pattern.extreme):
             rtol, atol = allowance.unmeasured(model)
             alike = self._distances(self._actual, own) <= rtol * sizes_of(own, self._subject.actual.dtype) + atol
-            errors = errors.masked_fill(wild & alike & (own.isfinite() | bool(pattern.special)), 0)
+            errors = errors.masked_fill(wild & alike, 0)
         if is_rare:
             sizes = dataclasses.replace(sizes, own_errors=own_errors.masked_fill_(wild, 0))
         return sizes, errors
 
-    def shorter_format(self, model: Model, reruns: Reruns) -> str | None:
-        """Names the lower precision that the errors betray, if they do."""
+    def shorter_format(self, model: Model, reruns: Reruns, failed: bool) -> str | None:
+        """Names the lower precision that the errors betray, if they do. A long sum's allowance may have hidden them."""
+        subject, precision, errors = self._subject, model.precision, self._errors[self._sample]
         actual, expected = self.sampled
-        error = rms(self._errors[self._sample])
-        if (
-            error
-            < 4 * model.precision.output * rms(self._sizes[self._sample])
-            + 256 * model.precision.accumulator * model.scale
-        ):
+        error, size = rms(errors), rms(self._sizes[self._sample])
+        if not 4 * precision.output * size + 256 * precision.accumulator * model.scale < error < math.inf:
             return None
-        subject = self._subject
-        return signatures.shorter_output(actual, expected, subject.actual.dtype) or signatures.shorter_inputs(
-            reruns, subject.name, subject.sample, actual, error, model.precision.operand
-        )
+        if text := signatures.shorter_output(actual, expected, subject.actual.dtype):
+            return text
+        if not failed and precision.output > SINGLE:  # its few bits often agree by chance
+            return None
+        return signatures.shorter_inputs(reruns, subject.name, subject.sample, actual, errors, precision.operand)

@@ -104,23 +104,21 @@ def _unwritten_result(prober: Prober, probe: Probe) -> Finding | None:
     name, wrong = probe.mismatch.output, probe.mismatch.wrong
     if name in prober.call.specs or wrong is None:
         return None
-    poisoned = prober.run(probe.case, dataclasses.replace(probe.setup, poison_allocations=True))
-    plain = prober.run(probe.case, dataclasses.replace(probe.setup, poison_allocations=False, fill=Fill.MODEST))
-    if name not in poisoned.outputs or name not in plain.outputs:
-        return None
+    like = probe.outcome.outputs[name]
 
-    def is_poison(outcome: Outcome) -> torch.Tensor:
-        values = outcome.outputs[name].view(-1)[wrong]
+    def holds_torchs_poison(poison_allocations: bool) -> torch.Tensor:
+        # Freed memory is soon handed out again, and may still hold the NaN of an earlier run.
+        spares = [torch.zeros_like(like, device=prober.call.device) for _ in range(min(64, 2 + 2**20 // like.numel()))]
+        spares.clear()
+        setup = dataclasses.replace(probe.setup, poison_allocations=poison_allocations, fill=Fill.MODEST)
+        values = prober.run(probe.case, setup).outputs.get(name, like).view(-1)[wrong]
         if values.dtype == torch.bool:
             return values
         return values == torch.iinfo(values.dtype).max if is_integral(values.dtype) else wide(values).isnan()
 
-    # With modest poison of our own, a NaN can come only from torch's.
-    both = prober.run(probe.case, dataclasses.replace(probe.setup, poison_allocations=True, fill=Fill.MODEST))
-    if name in both.outputs and (is_poison(both) & is_poison(poisoned) & ~is_poison(plain)).any():
-        return Finding(
-            Bug.UNWRITTEN_OUTPUT, "The operator allocates memory with torch.empty, and leaves some of it as it was."
-        )
+    poisoned = holds_torchs_poison(True)
+    if poisoned.any() and any((poisoned & ~holds_torchs_poison(False)).any() for _ in range(4)):
+        return Finding(Bug.UNWRITTEN_OUTPUT, "The result depends on memory from torch.empty that was never written.")
     return None
 
 

@@ -47,8 +47,8 @@ def float_errors(actual: torch.Tensor, expected: torch.Tensor, dtype: torch.dtyp
     overflows = expected.abs() > highest
     if dtype.itemsize == 1:  # float8 conversions saturate or give NaN, as their maker chose
         fine |= overflows & (actual.isnan() | (actual == highest * expected.sign()))
-    if lenient:  # terms that overflow with both signs add up to NaN
-        fine |= ~expected.isfinite() | (overflows & ~actual.isfinite())
+    if lenient:  # near the end of the range a factor or a term may overflow, and then NaN is near too
+        fine |= ~expected.isfinite() | ((expected.abs() > highest**0.8) & ~actual.isfinite())
     return errors.nan_to_num_(math.inf, math.inf).masked_fill_(fine, 0)
 
 

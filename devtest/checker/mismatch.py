@@ -56,7 +56,7 @@ def elementwise(
     sizes: torch.Tensor,
 ) -> Mismatch | None:
     """`errors`, `allowed` and `sizes` belong to the flat positions `index`."""
-    failed = errors > allowed
+    failed = ~(errors <= allowed)
     if not failed.any():
         return None
     worst = int((errors / allowed.clamp_min(1e-300)).masked_fill_(~failed, 0).argmax())

@@ -25,6 +25,8 @@ class Pattern:
     """Whether the data is so well conditioned that errors may be judged in bulk."""
     extreme: bool = False
     """Whether rounding an input may tip the result over: a tie, or a saturated softmax."""
+    slack: float = 0
+    """Accumulator roundings, at the result's size, that are always allowed: the data is after gross errors."""
     special: tuple[str, str] | None = None
     """The input that holds special values, and which."""
 
@@ -44,12 +46,12 @@ def _small(normal: torch.Tensor, form: FloatFormat) -> torch.Tensor:
 
 
 def _heavy_ends(normal: torch.Tensor, _: FloatFormat) -> torch.Tensor:
-    values = normal / 16
+    values = normal / 32
     for axis, size in enumerate(normal.shape):
         # The ends of a short axis are most of the tensor.
         for end in (0, size - 1) if size > 8 else ():
             edge = normal.select(axis, end)
-            values.select(axis, end).copy_(edge.abs().mul_(0.5).add_(2).copysign_(edge))
+            values.select(axis, end).copy_(edge.abs().mul_(0.5).add_(5).copysign_(edge))
     return values
 
 
@@ -81,12 +83,14 @@ OFFSET = Pattern(
     _offset,
     sign=-1,
     extreme=True,
+    slack=2**16,
     hint="Look for an exp that underflows, or cancellation as in E[x*x] - E[x]*E[x].",
 )
 SMALL = Pattern("small values", _small, hint="Look for a missing or misplaced epsilon, or a cut-off.")
 HEAVY_ENDS = Pattern(
     "values that are largest at the ends of each axis",
     _heavy_ends,
+    slack=2**14,
     hint="Look for a first or last term that is dropped or counted twice.",
 )
 VARIED = (POSITIVE, NEGATIVE, LARGE, OFFSET, SMALL, HEAVY_ENDS)

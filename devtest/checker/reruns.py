@@ -30,8 +30,9 @@ class Reruns:
         self._call, self.case, self._seed = call, case, seed
         self.own: Tensors | None = None
         """The reference's answers in the working precision, once `measure_own` has been called."""
+        self.terms: dict[str, int] | None = None
         self.nudges = 0
-        self._squared_slopes: dict[str, torch.Tensor] = {}
+        self._changes: dict[str, torch.Tensor] = {}
         self.swings: dict[str, float] = {}
 
     @functools.cached_property
@@ -97,13 +98,12 @@ class Reruns:
                 # A jump, as in floor or at a tie, is no slope. It shows on one side only, or is as large as the result.
                 change = change.minimum(_finite_distance(wide(opposite()[name]), expected))
                 change = change.masked_fill_(change > size / 4, 0)
-            squared = change.div_(_NUDGE).square_()
-            self._squared_slopes[name] = squared.add_(self._squared_slopes.get(name, 0))
+            self._changes[name] = change.hypot_(self._changes[name]) if name in self._changes else change
         self.nudges += 1
 
     def slopes(self, name: str, index: torch.Tensor) -> torch.Tensor | None:
-        squared = self._squared_slopes.get(name)
-        return None if squared is None else (squared.view(-1)[index] / self.nudges).sqrt_()
+        changes = self._changes.get(name)
+        return None if changes is None else changes.view(-1)[index] / (_NUDGE * math.sqrt(self.nudges))
 
     def shake(self, roundoff: float, limits: dict[str, float]) -> None:
         """Takes one more sample of the most that any element moves when the inputs are rounded a few times over."""
@@ -124,8 +124,8 @@ class Reruns:
 
         return self._with_floats(shorten)
 
-    def count_terms(self) -> dict[str, int]:
-        """About how many input elements each output element depends on.
+    def count_terms(self) -> None:
+        """Estimates how many input elements each output element depends on.
 
         One input element in `spacing` is changed, with `spacing` ever smaller, until many output elements change.
         """
@@ -147,7 +147,7 @@ class Reruns:
                 if share > 1 / 16 and name not in terms:
                     terms[name] = min(most, math.ceil(spacing * -math.log(max(1 - share, math.exp(-4)))))
             spacing //= 4
-        return terms
+        self.terms = terms
 
     def _change_some(self, flat: torch.Tensor, count: int) -> None:
         index = torch.randint(len(flat), (count,), generator=self._generator, device="cpu")

@@ -12,6 +12,7 @@ from devtest.checker.case import Case, ReferenceFailed
 from devtest.checker.diagnosis import diagnose
 from devtest.checker.failures import Bug, Finding, VacuousCheck
 from devtest.checker.options import Options
+from devtest.checker.patterns import NORMAL
 from devtest.checker.poison import POISONS, Fill
 from devtest.checker.prober import Probe, Prober
 from devtest.checker.trial import Setup
@@ -20,6 +21,7 @@ from devtest.settings import unknown
 # Mistakes in a branch that only unusual layouts reach.
 _NO_REFUSALS = (NameError, AttributeError, IndexError, KeyError, ZeroDivisionError, MemoryError, torch.OutOfMemoryError)
 _DETERMINISM_RERUNS = 4
+_MOST_EXTRA_DRAWS = 48
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ class Session:
             first = self._first_run()
         self._ensure_outputs_are_known(first)
         self._later_data()
+        self._settle_doubt()
         for layouts in plan.layout_groups(self._prober.call.specs):
             self._layouts(layouts)
         latest = self._reruns()
@@ -145,6 +148,12 @@ class Session:
             else:
                 self._require(case, Setup(fill))
 
+    def _settle_doubt(self) -> None:
+        for _ in range(_MOST_EXTRA_DRAWS):
+            if not (self._prober.judge.is_in_doubt and any(spec.is_free for spec in self._prober.call.inputs.values())):
+                break
+            self._require(self._prober.draw(NORMAL), Setup())
+
     def _layouts(self, layouts: Mapping[str, str]) -> None:
         refused = {(refusal.argument, refusal.layout) for refusal in self._refusals}
         if not (layouts := {name: layout for name, layout in layouts.items() if (name, layout) not in refused}):
@@ -155,9 +164,13 @@ class Session:
             # Alone, each either shows whose bug it is, or cannot hide behind another's refusal.
             for name, layout in layouts.items():
                 self._layouts({name: layout})
-        if error is None or probe.outcome.is_fault or probe.outcome.damage or isinstance(error, _NO_REFUSALS):
-            self._accept(probe)
-        elif all(self._prober.call.specs[name].layouts for name in layouts):
+        if (
+            error is None
+            or probe.outcome.is_fault
+            or probe.outcome.damage
+            or isinstance(error, _NO_REFUSALS)
+            or all(self._prober.call.specs[name].layouts for name in layouts)
+        ):
             self._accept(probe)
         elif len(layouts) == 1:
             ((name, layout),) = layouts.items()

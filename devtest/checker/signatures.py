@@ -1,18 +1,17 @@
 """Patterns in errors that no honest rounding leaves, however small the errors are."""
 
-import math
 from collections import Counter
 
 import torch
 
-from devtest.checker.allowance import rms
+from devtest.checker.allowance import effective_count, rms
 from devtest.checker.errors import wide
 from devtest.checker.precision import roundoff
 from devtest.checker.reruns import Reruns
 from devtest.checker.specs import dtype_name
 from devtest.tensors.formats import FLOAT_FORMATS
 
-_ENOUGH, _PLENTY, _AT_MOST = 48, 256, 4096
+_ENOUGH, _PLENTY = 48, 256
 _SHORT_FORMATS = {"TF32 or half": 10, "bfloat16": 7, "float32": 23}
 
 
@@ -29,15 +28,17 @@ class Leaning:
         self._dtype, self._form = dtype, FLOAT_FORMATS[dtype]
         self._total = self._not_nearest = 0
         self._matches: Counter[str] = Counter()
+        self._far: Counter[str] = Counter()
         self._trend: str | None = None
 
     def add(self, actual: torch.Tensor, expected: torch.Tensor) -> None:
         if self._total >= _PLENTY:
             return
-        actual, expected = actual[:_AT_MOST], expected[:_AT_MOST]
         nearest = expected.to(self._dtype).double()
         ulp = torch.exp2(expected.abs().log2().floor() - self._form.fraction_bits)
-        telling = ((nearest - expected).abs() > ulp / 64) & (ulp >= self._form.spacing(0)) & nearest.isfinite()
+        # Every rounding leaves alone a number that the dtype holds.
+        telling = ((nearest - expected).abs() > ulp / 64) | ((actual - expected).abs() > ulp / 2)
+        telling &= (ulp >= self._form.spacing(0)) & nearest.isfinite()
         if float((actual != nearest)[telling].sum()) < 0.1 * float(telling.sum()):
             self._total += int(telling.sum())
             return
@@ -48,15 +49,20 @@ class Leaning:
         actual, expected, nearest, ulp = (x[telling][order][first] for x in (actual, expected, nearest, ulp))
         self._total += len(expected)
         self._not_nearest += int((actual != nearest).sum())
+        # Where the exact values lie on a lattice, as thirds do, a rounded constant can pass for truncation.
+        is_rich = len(expected) >= 1000 and (expected / ulp).frac().abs().histc(16, 0, 1).min() > len(expected) / 40
         for direction, errors in _directed((actual - expected) / ulp, expected).items():
-            self._matches[direction] += int(((errors > 0) & (errors < 1)).sum())
-            if len(errors) >= 1000 and _follows_ulp(errors, ulp / expected.abs()):
+            matching = (errors > 0) & (errors < 1 - 1e-6)
+            self._matches[direction] += int(matching.sum())
+            self._far[direction] += int((matching & (errors > 0.82)).sum())
+            if is_rich and _follows_ulp(errors, ulp / expected.abs()):
                 self._trend = direction
 
     def verdict(self, final: bool) -> str | None:
         if self._total >= (_ENOUGH if final else _PLENTY) and self._not_nearest >= self._total / 4:
             for direction, count in self._matches.most_common(1):
-                if count >= 0.98 * self._total:
+                # A product with a rounded 1/3 also errs to one side only, but never by most of an ulp.
+                if count >= 0.98 * self._total and self._far[direction] >= 0.03 * count:
                     return f"is rounded {direction}, not to nearest, in {count} of {self._total} values."
         return self._trend and f"is off by half a unit in the last place {self._trend}, on average."
 
@@ -92,14 +98,14 @@ def shorter_output(actual: torch.Tensor, expected: torch.Tensor, dtype: torch.dt
 
 
 def shorter_inputs(
-    reruns: Reruns, name: str, index: torch.Tensor, actual: torch.Tensor, error: float, operand: float
+    reruns: Reruns, name: str, index: torch.Tensor, actual: torch.Tensor, errors: torch.Tensor, operand: float
 ) -> str | None:
-    """Says so if rounding the reference's inputs to a shorter format reproduces the errors, whose rms is `error`."""
-    chance = min(0.5, 3e-3 ** (1 / len(index)))  # few elements must agree more closely
+    """Says so if rounding the reference's inputs to a shorter format reproduces the `errors` at `index`."""
+    # Few elements must agree more closely.
+    near = rms(errors) * min(0.5, 2e-3 ** (1 / effective_count(errors)))
     for label, bits in _SHORT_FORMATS.items():
         for truncate in (False, True) if 2.0 ** -(bits + 1) > operand else ():
             answer = reruns.with_short_inputs(bits, truncate).get(name)
-            if answer is not None and math.isfinite(error):
-                if rms((wide(answer.view(-1)[index]) - actual).nan_to_num_(0, 0, 0)) < chance * error:
-                    return f"The errors are those of inputs {'truncated' if truncate else 'rounded'} to {label}."
+            if answer is not None and rms((wide(answer.view(-1)[index]) - actual).nan_to_num_(0, 0, 0)) < near:
+                return f"The errors are those of inputs {'truncated' if truncate else 'rounded'} to {label}."
     return None

@@ -124,7 +124,7 @@ def _descend(search: _Search, sizes: Mapping[str, Any]) -> None:
                 if smaller and not any(
                     search.fails({**values, name: x}) for x in sorted({*smaller[:8], *tile_edges(smaller)})[:-1]
                 ):
-                    bisect.bisect_left(smaller, True, key=lambda size: search.fails({**values, name: size}))  # noqa: B023
+                    bisect.bisect_left(smaller, True, key=lambda size: search.fails({**values, name: size}))
 
 
 def sweep(check: Check, sizes: Mapping[str, Any], examples: int, seed: int) -> int:

@@ -1,0 +1,93 @@
+"""Builds the model of an output's rounding from its expected values and from reruns of the reference."""
+
+import dataclasses
+import functools
+import math
+
+import torch
+
+from devtest.checker import patterns
+from devtest.checker.allowance import Model
+from devtest.checker.call import GRAD
+from devtest.checker.case import Case
+from devtest.checker.derived import Subject
+from devtest.checker.errors import sample_of, sizes_of, typical, wide
+from devtest.checker.precision import SINGLE, Precision
+from devtest.checker.reruns import Reruns
+from devtest.tensors import is_integral
+from devtest.tensors.formats import FLOAT_FORMATS
+
+# Random data dithers a shorter sum of nearly equal terms, so that its errors cancel in any order.
+_LONGEST_DITHERED_RUN = 2**13
+_FLOAT32 = FLOAT_FORMATS[torch.float32]
+
+
+def _size_of_products(case: Case) -> float:
+    """A guess at the intermediates, where the result tells nothing about them."""
+    floats = (x for x in case.inputs.values() if not is_integral(x.dtype))
+    return math.prod(max(1, typical(sizes_of(wide(x.reshape(-1)[sample_of(x.numel())]), x.dtype))) for x in floats)
+
+
+class Modeller:
+    def __init__(self, first: Reruns) -> None:
+        self._first = first
+        self._first_scales: dict[str, float] = {}
+
+    def scales(self, subject: Subject, case: Case) -> tuple[float, float]:
+        """The size of a typical element in this case, and in the first."""
+        scale = typical(sizes_of(wide(subject.expected.view(-1)[subject.sample]), subject.actual.dtype))
+        return scale, self._first_scales.setdefault(subject.name, scale)
+
+    def unmeasured(self, subject: Subject, case: Case, precision: Precision) -> Model:
+        form, is_gradient = FLOAT_FORMATS[subject.actual.dtype], subject.name.endswith(GRAD)
+        scale, ordinary = self.scales(subject, case)
+        if case.pattern.special and case.pattern.special[1] == patterns.DENORMALS:
+            return Model(precision, scale, form.smallest_normal, floor=0)
+        # Where the result is small only because of the data, the values on the way to it are not.
+        scale = max(scale, ordinary)
+        if not ordinary or (is_gradient and case.pattern is not patterns.NORMAL):
+            scale = max(scale, _size_of_products(case))
+        slack = patterns.OFFSET.slack if is_gradient and case.pattern.extreme else case.pattern.slack
+        # GPUs flush float32's denormals.
+        floor = 2 * min(form.smallest_normal, _FLOAT32.smallest_normal) + slack * precision.accumulator * scale
+        # A backward pass starts from saved results that are already rounded.
+        return Model(precision, scale, form.smallest_normal, floor, roundings=4 if is_gradient else 2)
+
+    def measured(self, model: Model, name: str, reruns: Reruns) -> Model:
+        """`model` with all that has been measured so far."""
+        if self._first.terms is not None:
+            terms = self._first.terms.get(name, 1)
+            run = terms if self._has_constant_input else min(terms, self._longest_run(name))
+            if reruns.case.pattern is patterns.OFFSET and run <= _LONGEST_DITHERED_RUN:
+                run = 1
+            model = dataclasses.replace(model, terms=terms, run=run, has_equal_terms=self._has_constant_input)
+        if reruns.own is None:
+            return model
+        scale, ordinary = model.scale, self._first_scales[name]
+        hidden = self._hidden_sizes(name)
+        usual = float(hidden.median())
+        if usual > 1024 * ordinary:
+            scale = max(scale, float(hidden.max()))
+        # Where the true result is zero, the reference's is noise.
+        if float(hidden.mean()) * SINGLE > ordinary / 2 > _FLOAT32.smallest_normal:
+            scale = max(scale, _size_of_products(reruns.case))
+        return dataclasses.replace(model, scale=scale, swing=reruns.swings.get(name, 0), cancels=usual > 64 * ordinary)
+
+    def _hidden_sizes(self, name: str) -> torch.Tensor:
+        """How large the values are that cancel in the reference, going by its error in float32."""
+        single, expected = self._first.in_float32.get(name), self._first.case.expected[name]
+        if single is None or expected is None or single.dtype.to_real() != torch.float32:
+            return torch.zeros(1, device="cpu")
+        sample = sample_of(expected.numel())
+        return (wide(single.view(-1)[sample]) - wide(expected.view(-1)[sample])).abs().nan_to_num_(0, 0, 0) / SINGLE
+
+    @functools.cached_property
+    def _has_constant_input(self) -> bool:
+        starts = (wide(x.reshape(-1)[:256]) for x in self._first.case.inputs.values() if x.numel() > 8)
+        return any(bool((start == start[0]).all()) for start in starts)
+
+    def _longest_run(self, name: str) -> int:
+        """Chained reductions depend on more elements than any one of them sums."""
+        case = self._first.case
+        count = max(1, 0 if (expected := case.expected[name]) is None else expected.numel())
+        return max((max((x.numel() // count, *x.shape)) for x in case.inputs.values()), default=1)
