@@ -207,4 +207,10 @@ def replay_command(case: str | None = None, file: str | None = None) -> str:
         variables.append(f"DEVTEST_DEVICES={','.join(settings.devices)}")
     if node := os.environ.get("PYTEST_CURRENT_TEST"):
         return shlex.join(["env", *variables, "pytest", node.rpartition(" (")[0]])
-    return shlex.join(["env", *variables, "python", file or sys.argv[0], *[pattern[1:]] * (pattern != "=*")])
+    module = getattr(sys.modules["__main__"].__spec__, "name", "").removesuffix(".__main__")
+    if module == "unittest":
+        return shlex.join(["env", *variables, "python", "-m", module, *sys.argv[1:], "-k", f"*{pattern[1:]}"])
+    start = ["-m", module] if module else [file or sys.argv[0]]
+    if module == "devtest.runner":
+        start += [file] if file else [word for word in sys.argv[1:] if word.endswith(".py")]
+    return shlex.join(["env", *variables, "python", *start, *[pattern[1:]] * (pattern != "=*")])

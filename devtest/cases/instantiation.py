@@ -135,5 +135,6 @@ def _is_unfinished(test: members.Function) -> bool:
 def _publish_selected(cls: type, cases: Iterable[Case], everything: bool = False) -> None:
     chosen = selection.of(settings.current())
     for case in cases:
-        if everything or chosen.allows(case):
+        # A Bazel target judges its whole plan before it applies the user's flags.
+        if everything or settings.current().target or chosen.allows(case):
             members.publish(cls, case)

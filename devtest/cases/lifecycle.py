@@ -17,9 +17,6 @@ from devtest.hardware.backend import Policy, tol
 
 __unittest = __tracebackhide__ = True
 
-BUGS_IN_A_TEST = (NameError, ImportError, SyntaxError, settings.UsageError)
-"""Errors that say nothing of the code under test, and so are never the failure that was expected."""
-
 crash_log = 2
 """The file descriptor that gets the stack of a case that ends its process."""
 
@@ -59,6 +56,13 @@ def _policy(case: Case, seed: int) -> Policy:
     # MAGMA works on the default stream whatever the current one is.
     uses_magma = "magma" in (*map(str, declared.requirements), *(target.requires if target else ()))
     return Policy(seed, not (declared.default_stream or uses_magma), not declared.no_leak_check, declared.isolated)
+
+
+def could_be_expected(case: Case, error: BaseException) -> bool:
+    """False for an error that says nothing of the code under test, and so is never the failure that was expected."""
+    return not isinstance(error, NameError | ImportError | SyntaxError | settings.UsageError) and case.entered_body(
+        error
+    )
 
 
 def tolerance_of(case: Case) -> tol | None:

@@ -121,7 +121,7 @@ class TestCase(TensorAssertions, absltest.TestCase):
             super()._callTestMethod(method)  # type: ignore[misc]
         except BaseException as error:
             self._mishap = error
-            if isinstance(error, lifecycle.BUGS_IN_A_TEST) or not self._case.entered_body(error):
+            if not lifecycle.could_be_expected(self._case, error):
                 outcome.expecting_failure = False
             raise
         if not outcome.success:

@@ -1,6 +1,6 @@
 """The amounts that requirements compare, each put on one integer scale.
 
-tools/private/amounts.bzl is the same in Starlark; testing/unit/hardware/requirement_cases.json tests both.
+tools/private/amounts.bzl is the same in Starlark; testing/unit/hardware/requirement_cases.bzl tests both.
 """
 
 from collections.abc import Callable
@@ -73,7 +73,9 @@ def _cudnn_version(text: str) -> Amount:
     major, rest = divmod(number, 1000 if number < 90000 else 10000)
     dotted = f"{major}.{rest // 100}"
     if major == 0 or (major > 8 and number < 90000):
-        raise UsageError(f"no cuDNN release has the number {number}: write it with a dot, as in {dotted if major else 9.1}")
+        raise UsageError(
+            f"no cuDNN release has the number {number}: write it with a dot, as in {dotted if major else 9.1}"
+        )
     return Amount(str(number), _version(f"{dotted}.{rest % 100}").value)
 
 

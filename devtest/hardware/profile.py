@@ -65,11 +65,15 @@ def _from_document(document: object) -> Profile:
     if document.get("version") != VERSION:
         raise UsageError(f"its version is {document.get('version')}, and this devtest reads version {VERSION}")
     added = {name: Term(**term) for name, term in dict(document.get("requirements", {})).items()}
+    for term in added.values():
+        registry.check_kind(term.kind)
     terms = registry.BUILT_IN_TERMS | added
     facts = {name.strip().lower(): value for name, value in document["facts"].items()}
     for name, value in facts.items():
         if name not in terms:
             raise unknown("fact", name, terms)
+        if isinstance(value, float):
+            raise UsageError(f"put {name}'s {value} in quotes: as a number, 9.10 would be 9.1")
         try:
             scale(terms[name].kind, value)
         except UsageError as error:

@@ -46,12 +46,16 @@ def register_requirement(
         about: the device whose cases it binds, or "all".
     """
     _check_name("a requirement's name", name)
-    if kind != "flag" and kind not in PARSERS:
-        raise unknown("kind of requirement", kind, ["flag", "count", "bytes", "version"])
+    check_kind(kind)
     if about != EVERY_DEVICE and about not in _backends:
         raise unknown("device", about, [*_backends, EVERY_DEVICE])
     _terms[name], _probes[name] = Term(kind, about), probe
     fact.cache_clear()
+
+
+def check_kind(kind: str) -> None:
+    if kind != "flag" and kind not in PARSERS:
+        raise unknown("kind of requirement", kind, ["flag", "count", "bytes", "version"])
 
 
 def _check_name(what: str, name: object) -> None:
@@ -95,6 +99,11 @@ def problem(device: str) -> str | None:
 def fact(name: str) -> FactValue:
     value = _probes[name]()
     return bool(value) if _terms[name].kind == "flag" else value
+
+
+def is_broken_after(device: str) -> bool:
+    """Whether a case on `device` has left this process unfit for more. A CPU case can go to CUDA and break it too."""
+    return any(_backends[each].is_broken() for each in {device, "cuda"} if each in _backends)
 
 
 def shortfall(requirements: Iterable[Requirement]) -> str | None:

@@ -36,14 +36,18 @@ def import_file(file: str) -> ModuleType:
         if getattr(loaded, "__file__", None) and path.samefile(str(loaded.__file__)):
             return loaded
         name += "_test_file"
-    if str(path.parent) not in sys.path:
-        # As under `python FILE`, a sibling can be imported by its bare name; but it hides no package.
-        sys.path.append(str(path.parent))
+    offer_siblings(path)
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def offer_siblings(file: Path) -> None:
+    """As under `python FILE`, a file can import its neighbours by their bare names; but they hide no package."""
+    if (folder := str(file.absolute().parent)) not in sys.path:
+        sys.path.append(folder)
 
 
 def is_pytest_style(file: str) -> bool:
@@ -97,7 +101,7 @@ def _classes(module: ModuleType) -> list[type]:
 
 
 def families(module: ModuleType) -> list[Family]:
-    return list(vars(module).get(FAMILIES, ()))
+    return list(getattr(module, "__dict__", {}).get(FAMILIES, ()))
 
 
 def count_absent(module: ModuleType) -> Counter[str]:

@@ -52,7 +52,7 @@ class Recorder:
             return
         if _needs_own_process(each):
             self.end = Ended(wants_successor=True)
-        elif result.status is not Status.PASSED and registry.backends()[_device_used(each)].is_broken():
+        elif result.status is not Status.PASSED and registry.is_broken_after(each.id.device):
             console.log(f"{each.id} has broken its device: the other cases need a fresh process.")
             self.end = Ended(wants_successor=True, is_crash=True)
 
@@ -65,9 +65,3 @@ class Recorder:
 
 def _needs_own_process(each: Entry) -> bool:
     return each.case.test.marks.isolated and own_process.is_provided and not each.case.skip_reason()
-
-
-def _device_used(each: Entry) -> str:
-    # A CPU case can break CUDA too, if it goes there on its own.
-    home = each.case.home
-    return home if home != "cpu" and home in registry.backends() else "cuda"

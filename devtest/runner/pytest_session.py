@@ -1,0 +1,180 @@
+"""What the pytest plugin does once a session turns out to hold devtest's cases."""
+
+import functools
+import os
+import sys
+import unittest
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Sequence
+from pathlib import Path
+
+import pytest
+from absl import flags
+
+from devtest import settings
+from devtest.cases import lifecycle, members, own_process, selection
+from devtest.cases.test_case import TestCase
+from devtest.hardware import registry
+from devtest.runner import junit, leasing, loading, planning, pytest_functions
+from devtest.runner.planning import Entry
+from devtest.runner.pytest_plugin import NOTES, WRITTEN_NAMES
+
+ENTRY = pytest.StashKey[Entry]()
+RUNNER = "devtest-runner"
+"""The name of the plugin by which devtest's own runner drives pytest. That one chooses the cases itself."""
+
+
+def begin(session: pytest.Session, items: list[pytest.Item]) -> None:
+    config = session.config
+    is_driven = config.pluginmanager.has_plugin(RUNNER)
+    try:
+        entries = [(item, _entry(item)) for item in items]
+        items[:] = [item for item, each in entries if each or not isinstance(item, pytest.Function)]
+        ours = [each for _, each in entries if each and _is_ours(each)]
+        for item, each in entries:
+            if each:
+                item.stash[ENTRY] = each
+        for each in ours:
+            _prepare(each)
+        if not is_driven:
+            _parse_absl_flags(config.getoption("test_arg"))
+            _select(config, items, {each.handle for each in ours})
+    except settings.UsageError as error:
+        raise pytest.UsageError(str(error)) from None
+    config.stash[NOTES] = [] if is_driven else planning.absence_notes(count_absent(config))
+    getattr(config, "workeroutput", {})["devtest_notes"] = config.stash[NOTES]
+    if not own_process.is_provided:
+        lifecycle.crash_log = os.dup(2)  # The real one: pytest captures 2 while a case runs.
+    config.pluginmanager.register(_Hooks(is_driven))
+
+
+def count_absent(config: pytest.Config) -> Counter[str]:
+    modules = [module for module in list(sys.modules.values()) if loading.families(module)]
+    return sum(map(loading.count_absent, modules), config.stash.get(pytest_functions.ABSENT, Counter()))
+
+
+def _entry(item: pytest.Item) -> Entry | None:
+    if not isinstance(item, pytest.Function):
+        return None
+    cls = item.cls
+    case = (
+        members.case_of(cls, item.name)
+        if cls and issubclass(cls, unittest.TestCase)
+        else pytest_functions.case_of(item)
+    )
+    return case and planning.entry(_display_path(item.path), cls.__name__ if cls else "", case, item, item.name)
+
+
+@functools.cache
+def _display_path(path: Path) -> str:
+    return loading.display_path(str(path))
+
+
+def _is_unittest(each: Entry) -> bool:
+    return bool(each.handle.cls) and issubclass(each.handle.cls, unittest.TestCase)
+
+
+def _is_ours(each: Entry) -> bool:
+    if _is_unittest(each):
+        return issubclass(each.handle.cls, TestCase)
+    return pytest_functions.is_ours(each.case) or bool(settings.current().target)
+
+
+def _prepare(each: Entry) -> None:
+    item, case = each.handle, each.case
+    words = [case.home, *["slow"] * case.test.marks.slow]
+    words += [requirement.fact for requirement in case.requirements if not requirement.negated]
+    words += ["gpu"] * (case.home == "cuda" or "gpus" in words)
+    item.own_markers += _marks(item.config, tuple(words))
+    item.user_properties += [*junit.properties_of(each.id).items(), ("file", each.id.file), ("case", str(each.id))]
+    if not _is_unittest(each):
+        pytest_functions.adopt(item, case, str(each.id))
+
+
+@functools.cache
+def _marks(config: pytest.Config, words: tuple[str, ...]) -> list[pytest.Mark]:
+    for word in words:
+        config.addinivalue_line("markers", f"{word}: set by devtest")
+    return [getattr(pytest.mark, word).mark for word in dict.fromkeys(words)]
+
+
+def _parse_absl_flags(arguments: Sequence[str]) -> None:
+    try:
+        if arguments or not flags.FLAGS.is_parsed():
+            flags.FLAGS(["pytest", *arguments])
+    except flags.Error as error:
+        raise settings.UsageError(f"{error}. Pass an absl flag as --test_arg=--NAME=VALUE.") from None
+    flags.FLAGS["test_random_seed"].value = settings.current().seed
+
+
+def _select(config: pytest.Config, items: list[pytest.Item], ours: set[pytest.Item]) -> None:
+    chosen = selection.of(settings.current())
+    chosen.require_asked_devices()
+    kept = [item for item in items if item not in ours or planning.is_selected(chosen, item.stash[ENTRY])]
+    if asked := config.stash.get(WRITTEN_NAMES, None):
+        wanted = set()
+        for path, names in asked:
+            matches = [item for item in items if item.path.resolve().is_relative_to(path) and _goes_by(item, names)]
+            if names and not matches and not (settings.current().dtypes or settings.current().devices):
+                raise settings.UsageError(f"not found: {'::'.join([str(path), *names])}")
+            wanted.update(matches)
+        kept = [item for item in kept if item in wanted]
+    if len(kept) < len(items):
+        config.hook.pytest_deselected(items=list(set(items).difference(kept)))
+        items[:] = kept
+
+
+def _goes_by(item: pytest.Item, names: list[str]) -> bool:
+    """Whether each of `names` is that part of the item's id, as it was generated or as it is written."""
+    generated = item.nodeid.split("::")[1:]
+    written = item.stash[ENTRY].id.source.split(".") if ENTRY in item.stash else generated
+    parts = list(zip(generated, [*generated[: -len(written)], *written], strict=False))
+    return len(names) <= len(parts) and all(name in part for name, part in zip(names, parts, strict=False))
+
+
+class _Hooks:
+    def __init__(self, is_driven: bool) -> None:
+        self._is_driven = is_driven
+        self._release: Callable[[], None] | None = None
+
+    @pytest.fixture(name=pytest_functions.FIXTURE)
+    def lifecycle(self, request: pytest.FixtureRequest) -> Iterator[None]:
+        each = request.node.stash[ENTRY]
+        yield from pytest_functions.running(request.node, each.case, str(each.id))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        # Not at collection: xdist starts no worker until all have collected, so those with slots would never end.
+        each = item.stash.get(ENTRY, None)
+        if each and each.id.device == "cuda" and not (self._release or self._is_driven or each.case.skip_reason()):
+            cases = [other.stash[ENTRY].case for other in item.session.items if ENTRY in other.stash]
+            self._release = leasing.lease_for_cases(cases)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if not call.excinfo or not (each := item.stash.get(ENTRY, None)):
+            return report
+        error = call.excinfo.value
+        if not _is_unittest(each):
+            item.stash[pytest_functions.MISHAP] = error
+            if (
+                each.case.expects_failure
+                and hasattr(report, "wasxfail")
+                and not lifecycle.could_be_expected(each.case, error)
+            ):
+                report.outcome = "failed"
+                del report.wasxfail
+        if report.failed and not self._is_driven:
+            replay = settings.replay_command()
+            item.user_properties.append(("replay", replay))
+            report.sections.append(("replay", replay))
+        if not self._is_driven and registry.is_broken_after(each.id.device):
+            item.session.shouldfail = f"{each.id} has broken its device, so no later case could be trusted"
+        return report
+
+    def pytest_sessionfinish(self) -> None:
+        if self._release:
+            self._release()
