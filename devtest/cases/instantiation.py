@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from devtest import settings
-from devtest.cases import members, selection
+from devtest.cases import members, own_process, selection
 from devtest.cases.case import Case
 from devtest.cases.expansion import expand, is_generic
 from devtest.cases.marks import class_marks, marks_of
@@ -107,7 +107,7 @@ def instantiate_device_type_tests(
             members.hide(base, {name: test for name, test in members.tests_of(base).items() if _is_unfinished(test)})
 
     # For loaders other than devtest's runner, which chooses again once it has read the flags.
-    if not settings.current().target:
+    if not own_process.is_provided:
         selection.of(settings.current()).require_asked_devices()
     for device in family.scope.present_devices():
         cls = scope[template.__name__ + device.upper()] = family.class_for(device)

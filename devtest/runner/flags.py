@@ -58,7 +58,7 @@ def _from_unittest(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def _help() -> str:
-    lines = [f"usage: python {sys.argv[0]} [FLAGS] [CLASS[.TEST]...]", ""]
+    lines = ["usage: python [-m devtest.runner] FILE [FLAGS] [CLASS[.TEST]...]", ""]
     for option in filter(lambda option: option.flag, OPTIONS):
         lines += [
             f"  --{option.flag}{'' if option.is_switch else '=...'}  (or {option.variables[0]})",

@@ -5,6 +5,7 @@ import dataclasses
 import faulthandler
 import gc
 import importlib
+import os
 import sys
 import traceback
 from collections import Counter
@@ -29,6 +30,8 @@ def work(sources: Sequence[str | ModuleType], arguments: Sequence[str], journal:
         if stacks is not None:
             faulthandler.enable(stacks)
         if target := settings.current().target:
+            # Bazel runs a test on every core, where OpenMP's idle threads would spin and starve the others'.
+            os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
             leasing.lease_for_target(target)
         end = _run(sources, arguments, journal, stacks)
     except UsageError as error:

@@ -1,0 +1,185 @@
+import random
+import unittest
+import warnings
+
+import numpy as np
+import pytest
+import torch
+
+import devtest
+from devtest import dtypes, expectedFailureCPU, parametrize, tol
+from devtest.cases import torch_state
+
+
+def draws(run, *names):
+    drawn = {}
+
+    def test(self, device):
+        drawn[self._testMethodName] = (torch.rand(()).item(), random.random(), np.random.rand(), self.shared)
+
+    def set_up(cls):
+        cls.shared = torch.rand(()).item()
+
+    torch.seed()
+    run(type("TestSeeds", (devtest.TestCase,), {"setUpClass": classmethod(set_up), **dict.fromkeys(names, test)}))
+    return drawn
+
+
+def test_a_seed_follows_from_the_name_and_the_run_alone(run, use_settings):
+    both = draws(run, "test_a", "test_b")
+    assert draws(run, "test_b")["test_b_cpu"] == both["test_b_cpu"]
+    assert all(a != b for a, b in zip(both["test_a_cpu"][:3], both["test_b_cpu"][:3], strict=True))
+    use_settings(seed=2)
+    assert all(a != b for a, b in zip(draws(run, "test_b")["test_b_cpu"], both["test_b_cpu"], strict=True))
+
+
+CHANGES = {
+    "dtype": lambda: torch.set_default_dtype(torch.double),
+    "device": lambda: torch.set_default_device("meta"),
+    "mode": lambda: torch.device("meta").__enter__(),
+    "grad": lambda: torch.set_grad_enabled(False),
+    "anomaly": lambda: torch.set_anomaly_enabled(True),
+    "autocast": lambda: torch.set_autocast_enabled("cpu", True),
+    "determinism": lambda: torch.use_deterministic_algorithms(True, warn_only=True),
+    "threads": lambda: torch.set_num_threads(torch.get_num_threads() + 1),
+    "denormals": lambda: torch.set_flush_denormal(True),
+    "cudnn": lambda: setattr(torch.backends.cudnn, "benchmark", True),
+    "mkldnn": lambda: setattr(torch.backends.mkldnn, "enabled", False),
+    "attention": lambda: torch.backends.cuda.enable_flash_sdp(False),
+    "reduction": lambda: setattr(torch.backends.cuda.matmul, "allow_fp16_reduced_precision_reduction", False),
+    "old_tf32": lambda: setattr(torch.backends.cudnn, "allow_tf32", False),
+    "matmul": lambda: torch.set_float32_matmul_precision("medium"),
+    "new_tf32": lambda: setattr(torch.backends, "fp32_precision", "tf32"),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_setting_is_put_back_even_after_a_failure(run, name):
+    class TestChange(devtest.TestCase):
+        def test_a(self, device):
+            was = torch_state.snapshot()
+            CHANGES[name]()
+            self.fail(f"changed: {torch_state.snapshot() != was}")
+
+    before = torch_state.snapshot()
+    assert "changed: True" in run(TestChange)["test_a_cpu"].splitlines()[-1]
+    assert torch_state.snapshot() == before
+
+
+def test_fixtures_run_for_the_right_device_without_super(run, pretend_gpu):
+    gpu, calls = pretend_gpu(), []
+
+    class TestFixtures(devtest.TestCase):
+        @classmethod
+        def setUpClass(cls):
+            calls.append(f"class {cls.device_type}")
+
+        def setUp(self):
+            calls.append(f"case {self.device_type}, policies: {len(gpu.policies)}")
+
+        def test_a(self, device):
+            assert self.create_tempfile(content="text").read_text() == "text"
+
+    assert run(TestFixtures) == {"test_a_cpu": "passed", "test_a_cuda": "passed"}
+    assert calls == ["class cpu", "case cpu, policies: 0", "class cuda", "case cuda, policies: 1"]
+
+
+def test_policies_follow_the_decorators(run, pretend_gpu):
+    gpu = pretend_gpu()
+
+    class TestPolicies(devtest.TestCase):
+        def test_a(self): ...
+
+        @devtest.skipCUDAIfNoMagma
+        def test_b(self): ...
+
+        @devtest.skipCUDAMemoryLeakCheckIf(False)
+        @devtest.skipCUDAMemoryLeakCheckIf(1)
+        @devtest.skipCUDANonDefaultStreamIf(True)
+        def test_c(self): ...
+
+    run(TestPolicies)
+    assert [(each.side_stream, each.leak_check) for each in gpu.policies] == [
+        (True, True),
+        (False, True),
+        (False, False),
+    ]
+
+
+@pytest.mark.parametrize("expected_failure", [expectedFailureCPU, unittest.expectedFailure])
+def test_an_expected_failure_must_be_a_real_one(run, expected_failure):
+    @expected_failure
+    class TestExpected(devtest.TestCase):
+        def test_fails(self, device):
+            torch.ones(2) @ torch.ones(3)
+
+        def test_misspelt(self, device):
+            trch.ones(2)  # noqa: F821
+
+        @parametrize("n", [1])
+        def test_never_entered(self, device): ...
+
+        def test_passes(self, device): ...
+
+    assert [text.partition(":")[0] for text in run(TestExpected).values()] == ["expected", "failed", "failed", "failed"]
+
+
+def test_an_override_raises_the_default_and_an_explicit_tolerance_wins(run):
+    one = torch.ones(1)
+
+    class TestTolerance(devtest.TestCase):
+        @devtest.precisionOverride({torch.float: 1.0})
+        @dtypes(torch.float, torch.double)
+        def test_precision(self, device, dtype):
+            self.assertNotEqual(one, one + 0.5, atol=0, rtol=0)
+            self.assertEqual(one, one + 0.5)
+
+        @devtest.toleranceOverride({torch.float: tol(atol=0, rtol=0.1)})
+        @dtypes(torch.float)
+        def test_relative(self, device, dtype):
+            self.assertEqual(one * 105, one * 100)
+            self.assertNotEqual(one, one + 0.5)
+
+    assert [text.partition(":")[0] for text in run(TestTolerance).values()] == ["passed", "failed", "passed"]
+
+
+class TestAssertions(devtest.TestCase):
+    def test_class_attributes(self):
+        self.assertNotEqual(torch.ones(1), torch.ones(1, dtype=torch.double))
+        self.exact_dtype, self.precision = False, 0.5
+        self.assertEqual(torch.ones(1), torch.full([1], 1.25, dtype=torch.double))
+
+    def test_prec(self):
+        self.assertEqual(torch.tensor(1000.0), 1000.25, prec=0.25)
+        self.assertNotEqual(torch.tensor(1e6), 1e6 + 1, prec=0.25)
+
+    def test_not_equal_fails_on_equal_values_and_on_misuse(self):
+        self.assertRaisesRegex(AssertionError, "expected a difference", self.assertNotEqual, torch.ones(1), [1])
+        self.assertRaises(ValueError, self.assertNotEqual, torch.ones(1), torch.zeros(1), atol=-1, rtol=0)
+
+    def test_almost_equal(self):
+        self.assertAlmostEqual(torch.ones(2), torch.ones(2) + 0.004, places=2)
+        self.assertRaises(AssertionError, self.assertAlmostEqual, torch.ones(2), torch.ones(2) + 0.006, places=2)
+        self.assertRaises(AssertionError, self.assertAlmostEqual, torch.ones(2), torch.zeros(2), delta=0.5)
+        self.assertRaises(AssertionError, self.assertAlmostEqual, 1.0, 1.1)
+
+    def test_compare_with_numpy(self):
+        self.compare_with_numpy(torch.Tensor.neg_, np.negative, torch.ones(2))
+        self.compare_with_numpy(torch.neg, np.negative, [1, 2], dtype=torch.bfloat16)
+        self.assertRaises(AssertionError, self.compare_with_numpy, torch.Tensor.neg_, np.positive, torch.ones(2))
+
+    def test_warns_once(self):
+        with self.assertWarnsOnceRegex(UserWarning, "care"):
+            warnings.warn("careful", stacklevel=1)
+        with self.assertRaisesRegex(AssertionError, "no UserWarning"), self.assertWarnsOnceRegex(UserWarning):
+            warnings.warn("careful", FutureWarning, stacklevel=1)
+
+    def test_guards(self):
+        with devtest.freeze_rng_state():
+            first = torch.rand(3)
+        self.assertEqual(torch.rand(3), first)
+        with devtest.set_default_dtype(torch.half), devtest.DeterministicGuard(True):
+            self.assertEqual((torch.ones(1).dtype, torch.are_deterministic_algorithms_enabled()), (torch.half, True))
+        self.assertEqual((torch.ones(1).dtype, torch.are_deterministic_algorithms_enabled()), (torch.float, False))
+        with warnings.catch_warnings(action="error"):
+            devtest.suppress_warnings(warnings.warn)("hidden")

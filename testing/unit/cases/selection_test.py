@@ -1,0 +1,159 @@
+import pytest
+import torch
+
+import devtest
+from devtest import Backend, UsageError, dtypes, register_backend, requires, tol
+from devtest.cases import selection
+
+
+def template():
+    class TestT(devtest.TestCase):
+        @dtypes(torch.half, torch.bfloat16, torch.float, torch.long)
+        def test_a(self, device, dtype): ...
+
+        def test_b(self, device): ...
+
+    return TestT
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("half", "float16"),
+        ("FP16 torch.float", "float16 float32"),
+        ("Float32 bf16", "bfloat16 float32"),
+        ("floating -bfloat16", "float16 float32"),
+        ("-floating", "int64"),
+        ("long", "int64"),
+        ("complex", ""),
+    ],
+)
+def test_the_dtype_flag_narrows_only_cases_with_a_dtype(run, use_settings, words, expected):
+    use_settings(dtypes=tuple(words.split()))
+    assert list(run(template())) == [*(f"test_a_cpu_{name}" for name in expected.split()), "test_b_cpu"]
+
+
+@pytest.mark.parametrize(("word", "hint"), [("flaot32", "float32"), ("-hlaf", "half"), ("bflot16", "bfloat16")])
+def test_a_misspelt_dtype_suggests_the_right_one(use_settings, word, hint):
+    with pytest.raises(UsageError, match=f"Did you mean '{hint}'"):
+        selection.of(use_settings(dtypes=(word,)))
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [("", "cpu cuda"), ("CUDA", "cuda"), ("gpu", "cuda"), ("-cuda -xla", "cpu"), ("meta", "meta")],
+)
+def test_the_device_flag(run, use_settings, pretend_gpu, words, expected):
+    pretend_gpu()
+    use_settings(devices=tuple(words.split()), dtypes=("bool",))
+    assert list(run(template())) == [f"test_b_{device}" for device in expected.split()]
+
+
+def test_a_device_that_was_asked_for_must_be_there(run, use_settings):
+    use_settings(devices=("cuda",))
+    with pytest.raises(UsageError, match="cuda was asked for, but this machine cannot use it: there is none"):
+        run(template())
+
+
+@pytest.mark.parametrize(
+    ("words", "selected"),
+    [
+        ("test_ab", True),
+        ("T.test_a", True),
+        ("=T.test_a", False),
+        ("=T::test_ab", True),
+        ("=T", True),
+        ("TCPU.*_cpu", True),
+        ("test_[a]", False),
+        ("other test_ab", True),
+        ("test_ab -cpu", False),
+    ],
+)
+def test_filters(use_settings, words, selected):
+    chosen = selection.of(use_settings(filters=tuple(words.split())))
+    assert chosen.allows_names(["m.TCPU.test_ab_cpu", "m.T.test_ab"]) is selected
+
+
+def test_a_requirement_binds_only_its_devices(run, pretend_gpu):
+    pretend_gpu(cudnn=6021)
+
+    class TestNeeds(devtest.TestCase):
+        @devtest.skipCUDAIfCudnnVersionLessThan(7000)
+        def test_cudnn(self, device): ...
+
+        @requires("gpu", "sm>=80")
+        def test_met(self, device):
+            assert (self.has_cudnn(), self.cudnn_version) == (
+                (True, 6021) if self.device_type == "cuda" else (False, None)
+            )
+
+        @devtest.deviceCountAtLeast(2)
+        def test_two(self, devices): ...
+
+        @devtest.deviceCountAtLeast(1)
+        def test_one(self, devices):
+            assert devices == ["cpu"]
+
+        @devtest.largeTensorTest("2GB", "cuda")
+        def test_large(self, device): ...
+
+    assert {name: text for name, text in run(TestNeeds).items() if text != "passed"} == {
+        "test_cudnn_cuda": "skipped: requires cudnn>=7000, found cudnn==6021",
+        "test_two_cpu": "skipped: requires 2 cpu devices, found 1",
+        "test_two_cuda": "skipped: requires gpus>=2, found gpus==1",
+        "test_large_cpu": "skipped: requires 2GiB free on cuda, found 1GiB",
+        "test_large_cuda": "skipped: requires 2GiB free on cuda, found 1GiB",
+    }
+
+
+@pytest.mark.parametrize(
+    ("condition", "skips"), [(1, True), ([0], True), (torch.ones(1), True), (None, False), ("yes", True), ("no", False)]
+)
+def test_a_condition_need_not_be_a_bool(run, condition, skips):
+    class TestIf(devtest.TestCase):
+        yes, no = True, False
+
+        @devtest.skipCUDAIf(True, "other device")
+        @devtest.skipCPUIf(condition, "because")
+        def test_a(self, device): ...
+
+    assert run(TestIf) == {"test_a_cpu": "skipped: because" if skips else "passed"}
+
+
+def test_skips_work_on_helpers_and_plain_cases(run, run_plain):
+    class TestHelper(devtest.TestCase):
+        @devtest.onlyCUDA
+        def check(self): ...
+
+        def test_a(self, device):
+            self.check()
+
+    class TestPlain(devtest.TestCase):
+        @requires("cudnn")
+        def test_a(self): ...
+
+    assert run(TestHelper) == {"test_a_cpu": "skipped: runs only on cuda"}
+    assert run_plain(TestPlain) == {"test_a": "skipped: requires cudnn, found no cudnn: there is none"}
+
+
+def test_a_backend_overrides_dtypes_skips_and_tolerances(run, use_settings):
+    @register_backend
+    class Npu(Backend):
+        name = "npu"
+
+        def dtypes(self, test, declared):
+            return [dtype for dtype in declared if dtype is not torch.double]
+
+        def skip_reason(self, test, dtype):
+            return "no integers" if (test, dtype) == ("TestT.test_a", torch.int) else None
+
+        def tolerance(self, test, dtype):
+            return tol(atol=0.5, rtol=0)
+
+    class TestT(devtest.TestCase):
+        @dtypes(torch.float, torch.double, torch.int)
+        def test_a(self, device, dtype):
+            self.assertEqual(torch.tensor(1.0), torch.tensor(1.25))
+
+    use_settings(devices=("npu",))
+    assert run(TestT) == {"test_a_npu_float32": "passed", "test_a_npu_int32": "skipped: no integers"}

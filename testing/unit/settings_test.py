@@ -1,0 +1,70 @@
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+import devtest
+from devtest import UsageError, settings
+from devtest.settings import Target, read
+
+
+def test_a_flag_beats_its_variable_which_beats_pytorchs():
+    environ = {"DEVTEST_DEVICES": "cpu", "PYTORCH_TESTING_DEVICE_ONLY_FOR": "cuda"}
+    assert read(environ, {"test_devices": "meta"}).devices == ("meta",)
+    assert read(environ).devices == ("cpu",)
+    assert read({**environ, "DEVTEST_DEVICES": " "}).devices == ("cuda",)
+
+
+def test_pytorchs_variables():
+    found = read({"PYTORCH_TEST_WITH_SLOW": "1", "PYTORCH_TESTING_DEVICE_EXCEPT_FOR": "cuda,xla"})
+    assert (found.slow, found.devices) == (True, ("-cuda", "-xla"))
+
+
+def test_lists_as_people_type_them():
+    assert read({"DEVTEST_DTYPES": " 'half', bf16 ,,-int\r\n"}).dtypes == ("half", "bf16", "-int")
+
+
+@pytest.mark.parametrize(("text", "value"), [("TRUE", True), (" yes\n", True), ("0", False), ("Off", False)])
+def test_switches(text, value):
+    assert read({"DEVTEST_SLOW": text}).slow is value
+
+
+@pytest.mark.parametrize(
+    ("variable", "text"),
+    [("DEVTEST_SLOW", "maybe"), ("DEVTEST_SEED", "x"), ("DEVTEST_CASE_TIMEOUT", "nan"), ("DEVTEST_GPU_SLOTS", "-1")],
+)
+def test_a_bad_value_names_its_source(variable, text):
+    with pytest.raises(UsageError, match=f"{variable}={text} is not valid"):
+        read({variable: text})
+
+
+def test_a_shard_that_does_not_exist():
+    with pytest.raises(UsageError, match="no shard 2 of 2"):
+        read({"TEST_SHARD_INDEX": "2", "TEST_TOTAL_SHARDS": "2"})
+
+
+def test_the_case_limit_follows_bazels_timeout():
+    assert read({"TEST_TIMEOUT": "3600"}).case_timeout == 1800
+    assert read({"TEST_TIMEOUT": "3600", "DEVTEST_CASE_TIMEOUT": "5"}).case_timeout == 5
+
+
+def test_a_replay_command_keeps_a_name_as_text(use_settings):
+    use_settings(seed=7, target=Target("cuda", ("cuda",), label="//a:b_cuda"))
+    words = shlex.split(settings.replay_command("T.test_$(rm x)"))
+    assert words == [
+        *("bazel", "test", "//a:b_cuda", "--config=cuda"),
+        *("--test_filter==T.test_$(rm?x)", "--test_env=DEVTEST_SEED=7"),
+    ]
+
+
+def test_every_public_name_loads():
+    assert [name for name in devtest.__all__ if not hasattr(devtest, name)] == []
+
+
+def test_the_command_line_and_the_plugin_start_without_torch():
+    code = "import devtest.cli.doctor, devtest.runner.pytest_plugin, devtest.runner.main; print('torch' in sys.modules)"
+    result = subprocess.run(
+        [sys.executable, "-c", f"import sys; sys.path[:0] = {sys.path}; {code}"], capture_output=True
+    )
+    assert result.stdout == b"False\n", result.stderr
