@@ -1,5 +1,7 @@
-"""devtest's rules. See docs/bazel.md."""
+"""devtest's rules. See docs/bazel.md, and docs/kernels.md for the C++ and CUDA ones."""
 
+load("//tools/private:cuda_library.bzl", _cuda_library = "cuda_library")
 load("//tools/private:py_device_test.bzl", _py_device_test = "py_device_test")
 
+cuda_library = _cuda_library
 py_device_test = _py_device_test

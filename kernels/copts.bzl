@@ -1,0 +1,4 @@
+"""Compiler flags for the whole library."""
+
+# Only what kernels.h marks is exported.
+COPTS = ["-fvisibility=hidden", "-Wall", "-Wextra"]

@@ -1,0 +1,24 @@
+#include "kernels/cuda/backend.h"
+
+#include <cudnn.h>
+
+#include "kernels/cuda/cudnn_convolution.h"
+#include "kernels/shared/matmul_convolution.h"
+
+namespace kernels::cuda {
+
+const std::vector<ConvAlgorithm>& Backend::conv_algorithms() const {
+  // The version that is loaded, which need not be the one in the headers.
+  static const auto algorithms = by_preference(matmul_algorithm(), cudnn_algorithm(), cudnnGetVersion());
+  return algorithms;
+}
+
+// 16-bit panels stay so, for the tensor cores. One wide panel at a time fills the GPU.
+PanelPolicy Backend::panel_policy(Dtype dtype) const { return {dtype, kMatmulWorkspaceBudget / 2, 1, 1, 1}; }
+
+}  // namespace kernels::cuda
+
+const KernelsBackend* kernels_cuda() {
+  static const kernels::cuda::Backend backend;
+  return &backend;
+}

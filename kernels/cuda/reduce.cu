@@ -1,0 +1,39 @@
+#include <cmath>
+#include <cub/device/device_reduce.cuh>
+
+#include "kernels/cuda/device.cuh"
+
+namespace kernels::cuda {
+namespace {
+
+// CUB's convention: with no workspace, it only sets `bytes`.
+void cub_reduce(Stream stream, Extreme extreme, Dtype dtype, int64_t size, const void* x, void* out, void* workspace,
+                size_t& bytes) {
+  dispatch(dtype, [&](auto zero) {
+    using T = decltype(zero);
+    // Not DeviceReduce::Max, which drops NaN and starts from the lowest finite value.
+    const auto run = [&](auto pick, float identity) {
+      return cub::DeviceReduce::Reduce(workspace, bytes, static_cast<const T*>(x), static_cast<T*>(out), size, pick,
+                                       T(identity), cuda_stream(stream));
+    };
+    check(extreme == Extreme::kMax ? run(Max(), -INFINITY) : run(Min(), INFINITY), "cub::DeviceReduce::Reduce");
+  });
+}
+
+}  // namespace
+
+int64_t Backend::reduce_workspace(Dtype dtype, int64_t size) const {
+  size_t for_min = 0, for_max = 0;
+  cub_reduce(nullptr, Extreme::kMin, dtype, size, nullptr, nullptr, nullptr, for_min);
+  cub_reduce(nullptr, Extreme::kMax, dtype, size, nullptr, nullptr, nullptr, for_max);
+  // Never 0, or the real call would get no workspace and be taken for a query.
+  return std::max({for_min, for_max, size_t{1}});
+}
+
+void Backend::reduce(Stream stream, Extreme extreme, Dtype dtype, int64_t size, const void* x, void* out,
+                     void* workspace, int64_t workspace_bytes) const {
+  size_t bytes = workspace_bytes;
+  cub_reduce(stream, extreme, dtype, size, x, out, workspace, bytes);
+}
+
+}  // namespace kernels::cuda

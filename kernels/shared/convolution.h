@@ -1,0 +1,45 @@
+// A checked convolution, and the interface of the algorithms that compute one.
+#ifndef KERNELS_SHARED_CONVOLUTION_H_
+#define KERNELS_SHARED_CONVOLUTION_H_
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "kernels/shared/argument.h"
+
+namespace kernels {
+
+enum class Direction {
+  kForward = KERNELS_FORWARD,
+  kBackwardData = KERNELS_BACKWARD_DATA,
+  kBackwardFilter = KERNELS_BACKWARD_FILTER,
+};
+
+struct Convolution {
+  Direction direction;
+  Argument x, w, y;
+  std::array<int64_t, 2> stride, padding, dilation;
+
+  const Argument& written() const {
+    return direction == Direction::kForward ? y : direction == Direction::kBackwardData ? x : w;
+  }
+  // Whether every sum is empty. Algorithms never see such a convolution.
+  bool empty() const { return !x.size || !w.size || !y.size; }
+};
+
+struct ConvAlgorithm {
+  const char* name;
+  // Nothing if the algorithm cannot compute this convolution.
+  std::optional<int64_t> (*workspace_bytes)(const KernelsContext&, const Convolution&);
+  void (*run)(const KernelsContext&, const Convolution&, char* aligned_workspace, int64_t bytes);
+};
+
+// The heuristic takes the first algorithm that applies. cuDNN's dilated convolutions are worth it from 7.5 on.
+inline std::vector<ConvAlgorithm> by_preference(ConvAlgorithm matmul, ConvAlgorithm cudnn, int64_t cudnn_version) {
+  return cudnn_version >= 7500 ? std::vector{cudnn, matmul} : std::vector{matmul, cudnn};
+}
+
+}  // namespace kernels
+
+#endif  // KERNELS_SHARED_CONVOLUTION_H_

@@ -1,0 +1,130 @@
+"""`cuda_library`: a `cc_library` whose .cu sources go through nvcc."""
+
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
+load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+load(":cuda_architectures.bzl", "gencode_flags")
+load(":cuda_toolkit.bzl", "CudaToolkitInfo")
+load(":flags.bzl", "FlagInfo")
+
+_CC_TOOLCHAIN = Label("@bazel_tools//tools/cpp:toolchain_type")
+_MODE_FLAGS = {"dbg": ["-g", "-G"], "fastbuild": [], "opt": ["-O3", "-DNDEBUG"]}
+_HEADER_ATTRIBUTES = ["defines", "hdrs", "include_prefix", "includes", "strip_include_prefix", "textual_hdrs"]
+_HELPER_ATTRIBUTES = ["compatible_with", "exec_compatible_with", "features", "testonly"]
+
+def needs_config_cuda():
+    """A `target_compatible_with` that makes a target SKIPPED without --config=cuda."""
+    return select({
+        Label("//tools:cuda_enabled"): [],
+        "//conditions:default": [Label("//tools:needs_config_cuda")],
+    })
+
+def _escaped(value):
+    """nvcc splits the value of an option at commas, and reads quotes and backslashes in it."""
+    return value.replace("\\", "\\\\").replace(",", "\\,").replace('"', '\\"')
+
+def _define(text):
+    return "-D" + _escaped(text)
+
+def _host_flag(flag):
+    """Bazel's own --copt and --cxxopt. The standard and the macros must be the same on the host and the device."""
+    if flag.startswith("-std="):
+        return flag.replace("gnu++", "c++")
+    return _define(flag[2:]) if flag.startswith("-D") else "-Xcompiler=" + _escaped(flag)
+
+def _host_compiler(ctx):
+    toolchain = ctx.toolchains[_CC_TOOLCHAIN]
+    toolchain = getattr(toolchain, "cc", toolchain)
+    features = cc_common.configure_features(
+        ctx = ctx,
+        cc_toolchain = toolchain,
+        requested_features = ctx.features,
+        unsupported_features = ctx.disabled_features,
+    )
+    return cc_common.get_tool_for_action(feature_configuration = features, action_name = "c++-compile"), toolchain.all_files
+
+def _cuda_objects_impl(ctx):
+    toolkit = ctx.attr._toolkit[CudaToolkitInfo]
+    headers = ctx.attr.headers[CcInfo].compilation_context
+    compiler, compiler_files = _host_compiler(ctx)
+    host_flags = ctx.fragments.cpp.copts + ctx.fragments.cpp.cxxopts + ctx.attr.host_copts
+    standards = [flag for flag in ["-std=c++17"] + host_flags + ctx.attr.copts if flag.startswith(("-std=", "--std="))]
+
+    flags = ctx.actions.args()
+    flags.add("--compiler-bindir", compiler)
+    flags.add_all(gencode_flags(ctx.attr._archs[FlagInfo].value, toolkit.architectures))
+    flags.add_all(["-Xcompiler=-fPIC"] + _MODE_FLAGS[ctx.var["COMPILATION_MODE"]])
+    flags.add(_host_flag(standards[-1].replace("--", "-")))
+    flags.add_all([flag for flag in host_flags if flag not in standards], map_each = _host_flag)
+    flags.add_all(depset(ctx.attr.local_defines, transitive = [headers.defines]), map_each = _define)
+    flags.add_all(depset(transitive = [headers.quote_includes, headers.includes]), before_each = "-I")
+    flags.add_all(depset(transitive = [headers.system_includes, headers.external_includes]), before_each = "-isystem")
+    flags.add_all([flag for flag in ctx.attr.copts if flag not in standards])
+
+    private_headers = [file for file in ctx.files.srcs if file.extension not in ("cu", "c", "cc", "cpp", "cxx")]
+    outputs = []
+    for source in ctx.files.srcs:
+        if source.extension != "cu":
+            # cc_library knows no .cuh, and only nvcc reads a private one.
+            outputs += [] if source.extension == "cuh" else [source]
+            continue
+        output = ctx.actions.declare_file("_objs/%s/%s.pic.o" % (ctx.label.name, source.short_path.replace("../", "")))
+        ctx.actions.run(
+            executable = toolkit.nvcc,
+            arguments = [flags, "--compile", source.path, "--output-file", output.path],
+            inputs = depset([source] + private_headers, transitive = [headers.headers, toolkit.files, compiler_files]),
+            outputs = [output],
+            mnemonic = "CudaCompile",
+            progress_message = "Compiling %s with nvcc" % source.short_path,
+            use_default_shell_env = True,
+        )
+        outputs.append(output)
+    return DefaultInfo(files = depset(outputs))
+
+_cuda_objects = rule(
+    implementation = _cuda_objects_impl,
+    doc = "Gives `srcs` back with each .cu file replaced by its object file.",
+    attrs = {
+        "copts": attr.string_list(doc = "Flags for nvcc."),
+        "headers": attr.label(providers = [CcInfo], doc = "All that the sources may include."),
+        "host_copts": attr.string_list(doc = "Flags for the host compiler."),
+        "local_defines": attr.string_list(doc = "Macros for these sources only."),
+        "srcs": attr.label_list(allow_files = True, doc = "Sources and private headers."),
+        "_archs": attr.label(default = Label("//tools/cuda:archs")),
+        "_toolkit": attr.label(default = Label("@devtest_cuda//:toolkit")),
+    },
+    fragments = ["cpp"],
+    toolchains = [_CC_TOOLCHAIN],
+)
+
+def cuda_library(name, srcs = [], deps = [], copts = [], host_copts = [], **kwargs):
+    """A C++ library with CUDA sources, for the `deps` of any `cc_*` rule. It is SKIPPED without --config=cuda.
+
+    Args:
+      name: the library's name.
+      srcs: .cu files for nvcc, C++ files for the host compiler, and private headers.
+      deps: `cc_library` and `cuda_library` targets. The CUDA runtime is added.
+      copts: flags for nvcc.
+      host_copts: flags for the host compiler, whether nvcc or Bazel runs it.
+      **kwargs: any other attribute of `cc_library`.
+    """
+    kwargs["target_compatible_with"] = (kwargs.get("target_compatible_with") or []) + needs_config_cuda()
+    helper = {key: kwargs[key] for key in _HELPER_ATTRIBUTES + ["target_compatible_with"] if key in kwargs}
+    helper |= {"tags": depset(["manual"] + (kwargs.get("tags") or [])).to_list(), "visibility": ["//visibility:private"]}
+    deps = deps + [Label("@devtest_cuda//:cudart")]
+
+    cc_library(
+        name = name + ".headers",
+        deps = deps + (kwargs.get("implementation_deps") or []),
+        **(helper | {key: kwargs[key] for key in _HEADER_ATTRIBUTES if key in kwargs})
+    )
+    _cuda_objects(
+        name = name + ".nvcc",
+        srcs = srcs,
+        headers = name + ".headers",
+        copts = copts,
+        host_copts = host_copts,
+        local_defines = kwargs.get("local_defines"),
+        **helper
+    )
+    cc_library(name = name, srcs = [name + ".nvcc"], deps = deps, copts = host_copts, **kwargs)
