@@ -12,7 +12,7 @@ from devtest.compare.leaves import TENSORS, Problem, compare_leaves
 from devtest.compare.literals import MAX_DEPTH, is_sequence, too_deep
 from devtest.compare.options import Options
 from devtest.compare.reading import has_torch_dtype, to_lists
-from devtest.compare.tensor_pairs import densified, differs
+from devtest.compare.tensor_pairs import densified, differs, is_meta
 
 # Bad leaves past the first few are only named, and past many more only counted.
 _EXPLAINED, _NAMED = 10, 1000
@@ -84,6 +84,8 @@ def _open(actual: Any, expected: Any, options: Options) -> tuple[Problem, Iterab
         return compare_leaves(actual, expected, options), ()
     actual, expected = _as_array(actual, options), _as_array(expected, options)
     if _holds_objects(actual) or _holds_objects(expected):
+        if any(_is_nested(x) or is_meta(x) for x in (actual, expected)):
+            return "A nested or meta tensor does not match an array of objects.", ()
         both = isinstance(actual, TENSORS) and isinstance(expected, TENSORS)
         if both and (problem := differs("shape", tuple(actual.shape), tuple(expected.shape))):
             return problem, ()

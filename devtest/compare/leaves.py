@@ -115,12 +115,18 @@ def _storage_values(storage: Any) -> torch.Tensor:
 
 
 def _compare_objects(actual: Any, expected: Any, options: Options) -> Problem:
+    actual, expected = (
+        literals.to_number(x) if isinstance(x, np.generic) and literals.is_number(x) else x for x in (actual, expected)
+    )
     if options.door != "equal" and not _have_equality(actual, expected):
         raise TypeError(f"cannot compare a {type(actual).__name__} with a {type(expected).__name__} by value")
+    if any(isinstance(value, (*TENSORS, np.generic)) for value in (actual, expected)):
+        # Their own == would broadcast, so only the other side is asked: it may be a matcher such as mock.ANY.
+        ours, other = (actual, expected) if isinstance(actual, (*TENSORS, np.generic)) else (expected, actual)
+        outcome = other.__eq__(ours) if not isinstance(other, type) else False
+        return None if outcome is True or outcome is np.True_ else f"{_brief(actual)} != {_brief(expected)}"
     outcome = actual == expected
     if isinstance(outcome, TENSORS) and math.prod(outcome.shape) != 1:
-        if isinstance(actual, TENSORS) or isinstance(expected, TENSORS):
-            return f"{_brief(actual)} != {_brief(expected)}"
         raise TypeError(f"== on a {type(actual).__name__} gives many answers: compare the tensors that it holds")
     if outcome:
         return None
@@ -137,6 +143,8 @@ def _have_equality(actual: object, expected: object) -> bool:
         return False
     if isinstance(actual, _SINGLETONS) and isinstance(expected, _SINGLETONS):
         return True
+    if isinstance(actual, type) or isinstance(expected, type):
+        return False
     return actual.__eq__(expected) is not NotImplemented or expected.__eq__(actual) is not NotImplemented
 
 

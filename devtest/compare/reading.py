@@ -70,7 +70,7 @@ class _Exported:
         self._tensor = tensor
 
     def __dlpack__(self, **_: Any) -> Any:
-        return torch.to_dlpack(self._tensor)
+        return torch.to_dlpack(self._tensor)  # type: ignore[attr-defined]
 
 
 def _has_memory(values: torch.Tensor) -> bool:

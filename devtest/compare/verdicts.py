@@ -104,8 +104,11 @@ def _errors(actual: Array, expected: Array) -> tuple[Array, Array]:
     wide = np.complex128 if "c" in (actual.dtype.kind, expected.dtype.kind) else np.float64
     (difference, actual_rest), (reference, expected_rest) = _split(actual, wide), _split(expected, wide)
     difference -= reference
-    if actual_rest is not None or expected_rest is not None:
-        difference += (0 if actual_rest is None else actual_rest) - (0 if expected_rest is None else expected_rest)
+    if expected_rest is not None:
+        reference += expected_rest
+        actual_rest = -expected_rest if actual_rest is None else actual_rest - expected_rest
+    if actual_rest is not None:
+        difference += actual_rest
     if wide is np.complex128:
         return np.hypot(difference.real, difference.imag), np.hypot(reference.real, reference.imag)
     return np.abs(difference, out=difference), np.abs(reference, out=reference)

@@ -6,6 +6,7 @@ import decimal
 import enum
 import math
 from fractions import Fraction
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -88,6 +89,8 @@ EVERY_DOOR = [
     (FAILS, tensor([100000]), half(inf), {}),
     (FAILS, tensor([2**64 - 1], dtype=torch.uint64), tensor([-1]), {}),
     (FAILS, tensor([2**53 + 1]), tensor([2.0**53], dtype=torch.double), EXACT),
+    (PASSES, tensor([1]), tensor([2**55 + 2047]), {"rtol": 1, "atol": 0}),
+    (FAILS, tensor([1]), tensor([-(2**55) - 1]), {"rtol": 1, "atol": 0}),
     (FAILS, bfloat(1.0078125), bfloat(1), {"rtol": 0, "atol": 0.0078}),
     (PASSES, half(60000), half(-60000), {"rtol": 0, "atol": 2e5}),
     (PASSES, np.array([1.7e308]), np.array([-1.7e308]), {"rtol": 2, "atol": 0}),
@@ -111,6 +114,7 @@ EVERY_DOOR = [
     (FAILS, tensor([]), 1.0, {}),
     (FAILS, tensor(1.0), tensor([]), {}),
     (PASSES, tensor([]), [], {}),
+    (FAILS, torch.empty(0, 3), [], {}),
     (PASSES, tensor(0.1), 0.1, {}),
     (PASSES, tensor([[0.1, 2], [3, 4]]), ([0.1, 2], range(3, 5)), {}),
     (PASSES, tensor([[1.0, 2], [3, 4]]), [tensor([1.0, 2]), np.array([3, 4])], {}),
@@ -247,6 +251,11 @@ def test_assert_close(outcome, actual, expected, options):
         (FAILS, torch.ones(2), "1", {}),
         (FAILS, np.ones(2), "1", {}),
         (FAILS, "1", 1, {}),
+        (FAILS, [1], np.float32(1), {}),
+        (FAILS, np.ones(2), np.float32, {}),
+        (PASSES, [np.ones(2), torch.ones(2), 1], [mock.ANY] * 3, {}),
+        (PASSES, np.datetime64("2020"), np.datetime64("2020"), {}),
+        (PASSES, np.str_("a"), "a", {}),
         (FAILS, [1], {0: 1}, {}),
         (PASSES, b"ab", [97, 98], {}),
         (PASSES, {"a": 1}.keys(), {"a"}, {}),

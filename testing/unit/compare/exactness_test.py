@@ -16,7 +16,7 @@ from devtest.compare.rule import Rule
 from devtest.tensors.formats import SIGNED_OF_SIZE, integer_range
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:ComplexHalf")
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=400)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=800)
 
 REAL = [*get_all_dtypes(include_complex=False), *float8_types(), torch.uint16, torch.uint32, torch.uint64]
 COMPLEX = [torch.complex32, torch.complex64, torch.complex128]
