@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from devtest.checker.allocation import copy_of
 from devtest.checker.specs import Algorithm, InOut, Input, Output, TensorSpec
 from devtest.settings import UsageError
 from devtest.tensors import is_integral
@@ -23,7 +24,7 @@ def widened(tensor: torch.Tensor) -> torch.Tensor:
     dtype = tensor.dtype
     if dtype not in (torch.bool, torch.uint64):
         dtype = torch.int64 if is_integral(dtype) else torch.complex128 if dtype.is_complex else torch.float64
-    return tensor.to(dtype, copy=True, memory_format=torch.contiguous_format)
+    return copy_of(tensor, dtype)
 
 
 def leaves(value: Any) -> Iterator[Any]:
@@ -127,7 +128,7 @@ class Call:
                         "with requires_grad=True, the reference must be written in torch, and differentiable."
                     )
                 answers.update(self.backward(outputs, values, sources))
-        return {name: None if answer is None else settled(answer) for name, answer in answers.items()}
+        return {name: None if answer is None else _settled(answer) for name, answer in answers.items()}
 
     def _answers(self, returned: Any) -> dict[str, torch.Tensor | None]:
         items = list(leaves(returned))
@@ -149,6 +150,6 @@ def _upstream_name(output: str) -> str:
     return f"upstream gradient of {output}"
 
 
-def settled(tensor: torch.Tensor) -> torch.Tensor:
+def _settled(tensor: torch.Tensor) -> torch.Tensor:
     """The same values, dense and contiguous on the CPU."""
     return tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()

@@ -14,6 +14,7 @@ import torch
 
 from devtest import settings
 from devtest.checker import artifacts
+from devtest.checker.allocation import recycling
 from devtest.checker.call import Call
 from devtest.checker.failures import CheckFailure
 from devtest.checker.options import Options
@@ -152,9 +153,10 @@ class Checker:
     def _check(self, arguments: Mapping[str, Any], save: bool) -> CheckResult:
         __tracebackhide__ = True
         call, options = self._call(arguments)
-        session = Session(call, options, self._current_seed())
         try:
-            return session.run()
+            with recycling():
+                session = Session(call, options, self._current_seed())
+                return session.run()
         except Found as found:
             failure, cause = (
                 self._failure(call, found, session.available, save),

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from devtest.checker import patterns
+from devtest.checker.allocation import copy_of, empty
 from devtest.checker.patterns import Pattern
 from devtest.checker.specs import Input
 from devtest.settings import UsageError
@@ -68,9 +69,9 @@ class Drawer:
 
     def _normal(self, name: str, spec: Input, pattern: Pattern, draw: int, generator: torch.Generator) -> torch.Tensor:
         if pattern is not patterns.NORMAL and name in self._noise:
-            return self._noise[name]
-        noise = torch.randn(_parts_shape(spec), dtype=_draw_dtype(spec), device="cpu", generator=generator)
-        if draw == 0 and noise.numel() > _FRESH_NOISE_LIMIT:
+            return copy_of(self._noise[name])
+        noise = empty(_parts_shape(spec), _draw_dtype(spec)).normal_(generator=generator)
+        if draw == 0 and pattern is patterns.NORMAL and noise.numel() > _FRESH_NOISE_LIMIT:
             self._noise[name] = noise
         return noise
 
@@ -93,7 +94,7 @@ def _stored(parts: torch.Tensor, spec: Input, low: float, high: float) -> torch.
     """Rounds to the spec's dtype, within the range."""
     if math.isfinite(low) or math.isfinite(high) or spec.dtype.itemsize == 1:
         parts = parts.clamp(*_held(FLOAT_FORMATS[spec.dtype], low, high))
-    parts = parts.to(spec.dtype.to_real())
+    parts = parts if parts.dtype == spec.dtype.to_real() else copy_of(parts, spec.dtype.to_real())
     return torch.view_as_complex(parts.contiguous()) if spec.dtype.is_complex else parts
 
 

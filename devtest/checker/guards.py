@@ -1,13 +1,18 @@
 """A tensor inside a larger allocation, whose every other byte is watched."""
 
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from devtest.checker.allocation import copy_of, empty
 from devtest.checker.layouts import Placement
 from devtest.checker.poison import bits_of, cell_dtype
 
 _ALIGNMENT = 512
+_CHUNK = 2**17
 _LEAST_BAND, _GREATEST_BAND = 2**15, 2**20
 
 
@@ -22,13 +27,21 @@ class Stray:
 def same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:
     if one.shape != other.shape or one.dtype != other.dtype:
         return False
-    if one.is_cpu:  # torch.equal is not vectorized
-        return bool((bits_of(one).numpy() == bits_of(other).numpy()).all())
-    return torch.equal(bits_of(one), bits_of(other))
+    one, other = bits_of(one), bits_of(other)
+    if one.is_cpu and one.is_contiguous() and other.is_contiguous():  # torch.equal is not vectorized
+        return _in_chunks(one.view(-1).numpy(), other.view(-1).numpy())
+    return torch.equal(one, other)
 
 
 def _all_equal(cells: torch.Tensor, bits: int) -> bool:
-    return bool(((cells.numpy() if cells.is_cpu else cells) == bits).all())
+    if cells.is_cpu:
+        array = cells.numpy()
+        return _in_chunks(array, np.broadcast_to(array.dtype.type(bits), array.shape))
+    return bool((cells == bits).all())
+
+
+def _in_chunks(one: NDArray[Any], other: NDArray[Any]) -> bool:
+    return all((one[at : at + _CHUNK] == other[at : at + _CHUNK]).all() for at in range(0, len(one), _CHUNK))
 
 
 class Guarded:
@@ -37,7 +50,8 @@ class Guarded:
         # A kernel that ignores a stride of 0 still stays inside.
         size = (placement.offset + max(placement.extent, placement.count)) * dtype.itemsize
         band = min(max(2 * size, _LEAST_BAND), _GREATEST_BAND) // _ALIGNMENT * _ALIGNMENT
-        self.memory = torch.empty(2 * band + size + _ALIGNMENT, dtype=torch.uint8, device=device)
+        total = [2 * band + size + _ALIGNMENT]
+        self.memory = empty(total, torch.uint8) if device.type == "cpu" else torch.empty(total, dtype=torch.uint8, device=device)
         self._start = (band + -self.memory.data_ptr() % _ALIGNMENT) // dtype.itemsize + placement.offset
         self._cells = self.memory.view(cell_dtype(dtype))
         self._parts = 2 if dtype.is_complex else 1
@@ -51,8 +65,8 @@ class Guarded:
 
     def tensor(self) -> torch.Tensor:
         """A new tensor each time, and no view, so that autograd treats it as any other."""
-        empty = torch.empty(0, dtype=self._dtype, device=self.memory.device)
-        return empty.set_(self.memory.untyped_storage(), self._start, self.placement.shape, self.placement.strides)
+        tensor = torch.empty(0, dtype=self._dtype, device=self.memory.device)
+        return tensor.set_(self.memory.untyped_storage(), self._start, self.placement.shape, self.placement.strides)
 
     def load(self, inside: torch.Tensor | int, around: int) -> None:
         """Puts values or poison in the tensor, and poison everywhere else."""
@@ -72,7 +86,7 @@ class Guarded:
         return same_bits(self._view, values.to(self._view.device))
 
     def values(self) -> torch.Tensor:
-        return self._view.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        return copy_of(self._view)
 
     def stray_writes(self) -> Stray | None:
         """Ask last: this may overwrite the tensor."""

@@ -1,5 +1,6 @@
 """The kinds of input data, each of which exposes bugs that the others hide."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -15,7 +16,7 @@ LARGE_MAGNITUDE = 500.0
 class Pattern:
     description: str
     floats: Callable[[torch.Tensor, FloatFormat], torch.Tensor] = lambda normal, _: normal
-    """Makes the values from standard normal ones, which it leaves unchanged."""
+    """Makes the values from standard normal ones, in place."""
     sign: int = 0
     """That of every value, where the input's range allows it."""
     whole_range: bool = False
@@ -32,33 +33,36 @@ class Pattern:
 
 
 def _large(normal: torch.Tensor, _: FloatFormat) -> torch.Tensor:
-    uniform = normal.abs().mul_(0.5**0.5).erf_()
-    return uniform.mul_(torch.tensor(LARGE_MAGNITUDE / 2).log().item()).exp_().mul_(2).copysign_(normal)
+    """Of either sign, with magnitudes spread evenly over the powers of ten from 2 up."""
+    for part in normal.view(-1).split(2**16):
+        uniform = part.abs().mul_(0.5**0.5).erf_()
+        part.copy_(uniform.mul_(math.log(LARGE_MAGNITUDE / 2)).exp_().mul_(2).copysign_(part))
+    return normal
 
 
 def _offset(normal: torch.Tensor, form: FloatFormat) -> torch.Tensor:
     centre = min(LARGE_MAGNITUDE, form.highest / 2)
-    return normal.mul(min(max(0.5, 8 * form.spacing(centre)), centre / 8)).sub_(centre)
+    return normal.mul_(min(max(0.5, 8 * form.spacing(centre)), centre / 8)).sub_(centre)
 
 
 def _small(normal: torch.Tensor, form: FloatFormat) -> torch.Tensor:
-    return normal * max(2**-10, form.smallest_normal**0.5)  # squares stay in the normal range
+    return normal.mul_(max(2**-10, form.smallest_normal**0.5))  # squares stay in the normal range
 
 
 def _heavy_ends(normal: torch.Tensor, _: FloatFormat) -> torch.Tensor:
-    values = normal / 32
-    for axis, size in enumerate(normal.shape):
-        # The ends of a short axis are most of the tensor.
-        for end in (0, size - 1) if size > 8 else ():
-            edge = normal.select(axis, end)
-            values.select(axis, end).copy_(edge.abs().mul_(0.5).add_(5).copysign_(edge))
-    return values
+    # The ends of a short axis are most of the tensor.
+    ends = [normal.select(axis, end) for axis, size in enumerate(normal.shape) if size > 8 for end in (0, -1)]
+    heavy = [end.abs().mul_(0.5).add_(5).copysign_(end) for end in ends]
+    normal.mul_(1 / 32)
+    for end, values in zip(ends, heavy, strict=True):
+        end.copy_(values)
+    return normal
 
 
 NORMAL = Pattern("ordinary values", measures_precision=True)
 POSITIVE = Pattern(
     "all-positive values",
-    lambda normal, _: normal.abs(),
+    lambda normal, _: normal.abs_(),
     sign=1,
     whole_range=True,
     measures_precision=True,
@@ -66,7 +70,7 @@ POSITIVE = Pattern(
 )
 NEGATIVE = Pattern(
     "all-negative values",
-    lambda normal, _: normal.abs().neg_(),
+    lambda normal, _: normal.copysign_(-1),
     sign=-1,
     whole_range=True,
     hint="Look for a maximum that starts at 0, padding with 0, or a lost sign.",

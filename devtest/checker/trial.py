@@ -11,7 +11,8 @@ from typing import Any
 import torch
 
 from devtest.checker import devices
-from devtest.checker.call import Call, Tensors, as_tensor, leaves, result_names, settled
+from devtest.checker.allocation import copy_of
+from devtest.checker.call import Call, Tensors, as_tensor, leaves, result_names
 from devtest.checker.failures import Bug, Finding
 from devtest.checker.guards import Guarded
 from devtest.checker.layouts import Placement
@@ -121,7 +122,7 @@ class Bench:
         seconds = time.perf_counter() - start
         # A result may be a view of an argument or a buffer that the operator reuses, so it is copied.
         outputs = {
-            name: buffers[name].values() if name in buffers else settled(tensor.detach().to("cpu", copy=True))
+            name: buffers[name].values() if name in buffers else copy_of(tensor)
             for name, tensor in produced.items()
         }
         differentiable = tuple(name for name, tensor in produced.items() if tensor.requires_grad)
