@@ -2,7 +2,7 @@
 
 # buildifier: disable=bzl-visibility
 load("//tools/private:requirement.bzl", "BUILT_IN_TERMS", "binds", "holds_for", "implies", "parse")
-load(":requirement_cases.bzl", "BINDINGS", "IMPLICATIONS", "REFUSALS", "SPELLINGS", "VERDICTS")
+load(":hardware/requirement_cases.bzl", "BINDINGS", "IMPLICATIONS", "REFUSALS", "SPELLINGS", "VERDICTS")
 
 def _parse(text):
     return parse(text, BUILT_IN_TERMS)
