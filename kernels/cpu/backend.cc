@@ -1,0 +1,30 @@
+#include "kernels/cpu/backend.h"
+
+#include "kernels/cpu/threads.h"
+#include "kernels/shared/matmul_convolution.h"
+
+namespace kernels::cpu {
+
+const std::vector<ConvAlgorithm>& Backend::conv_algorithms() const {
+  static const std::vector algorithms{matmul_algorithm()};
+  return algorithms;
+}
+
+// A lane is a thread. Its panels should stay in its cache, yet be wide enough to repay BLAS for packing the filter.
+PanelPolicy Backend::panel_policy(Dtype dtype) const {
+  static const int64_t processors = std::min<int64_t>(omp_get_num_procs(), kMaxThreads);
+  return {accumulator_of(dtype), 512 << 10, 256, processors, available_threads()};
+}
+
+void Backend::for_each_lane(int64_t lanes, const std::function<void(int64_t)>& work) const {
+  parallel_for(lanes, 1, [&](Range mine) {
+    for (int64_t lane = mine.begin; lane < mine.end; ++lane) work(lane);
+  });
+}
+
+}  // namespace kernels::cpu
+
+const KernelsBackend* kernels_cpu() {
+  static const kernels::cpu::Backend backend;
+  return &backend;
+}

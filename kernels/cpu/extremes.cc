@@ -1,0 +1,88 @@
+// Minimum and maximum, computed on the floats' bits. That needs no conversion for the 16-bit types, and lets the
+// compiler vectorize a reduction that must keep NaN.
+#include <limits>
+#include <mutex>
+
+#include "kernels/cpu/backend.h"
+#include "kernels/cpu/elements.h"
+#include "kernels/cpu/threads.h"
+#include "kernels/cpu/vectors.h"
+
+namespace kernels::cpu {
+namespace {
+
+template <class Integer, Integer kInfinityBits>
+struct Format {
+  using Bits = Integer;
+  static constexpr Bits kInfinity = kInfinityBits, kMagnitude = std::numeric_limits<Bits>::max();
+
+  static Bits magnitude(Bits bits) { return bits & kMagnitude; }
+  // Integers that are ordered as the floats are. It is its own inverse.
+  static Bits rank(Bits bits) { return bits ^ magnitude(bits >> (8 * sizeof(Bits) - 1)); }
+};
+
+Format<int32_t, 0x7f800000> format_of(float) { return {}; }
+Format<int64_t, 0x7ff0000000000000> format_of(double) { return {}; }
+Format<int16_t, 0x7c00> format_of(Float16) { return {}; }
+Format<int16_t, 0x7f80> format_of(Bfloat16) { return {}; }
+
+template <Extreme kExtreme, class F, class Bits = typename F::Bits>
+struct Leader {
+  Bits rank = kExtreme == Extreme::kMax ? std::numeric_limits<Bits>::min() : std::numeric_limits<Bits>::max();
+  Bits magnitude = 0;  // The largest seen: above infinity's, it is a NaN's.
+
+  void meet(Bits other_rank, Bits other_magnitude) {
+    rank = kExtreme == Extreme::kMax ? std::max(rank, other_rank) : std::min(rank, other_rank);
+    magnitude = std::max(magnitude, other_magnitude);
+  }
+  void meet(Bits bits) { meet(F::rank(bits), F::magnitude(bits)); }
+  Bits winner() const { return magnitude > F::kInfinity ? magnitude : F::rank(rank); }
+};
+
+template <Extreme kExtreme, class F, class Bits = typename F::Bits>
+Bits extreme_of(const Bits* x, int64_t size) {
+  Leader<kExtreme, F> overall;
+  std::mutex mutex;
+  parallel_for(size, kGrainBytes / sizeof(Bits), [&](Range mine) {
+    const auto local = vectorized([=] {
+      Leader<kExtreme, F> leader;
+      for (int64_t i = mine.begin; i < mine.end; ++i) leader.meet(x[i]);
+      return leader;
+    });
+    const std::lock_guard lock(mutex);
+    overall.meet(local.rank, local.magnitude);
+  });
+  return overall.winner();
+}
+
+}  // namespace
+
+void Backend::elemwise_max(Stream, Dtype dtype, int64_t size, const void* a, const void* b, void* out) const {
+  dispatch(dtype, [&](auto zero) {
+    using F = decltype(format_of(zero));
+    using Bits = typename F::Bits;
+    parallel_for(size, kGrainBytes / sizeof(Bits), [&](Range mine) {
+      vectorized([=] {
+#pragma omp simd
+        for (int64_t i = mine.begin; i < mine.end; ++i) {
+          const Bits left = static_cast<const Bits*>(a)[i], right = static_cast<const Bits*>(b)[i];
+          const Bits magnitude = std::max(F::magnitude(left), F::magnitude(right));
+          const Bits larger = F::rank(left) > F::rank(right) ? left : right;
+          static_cast<Bits*>(out)[i] = magnitude > F::kInfinity ? magnitude : larger;
+        }
+      });
+    });
+  });
+}
+
+void Backend::reduce(Stream, Extreme extreme, Dtype dtype, int64_t size, const void* x, void* out, void*,
+                     int64_t) const {
+  dispatch(dtype, [&](auto zero) {
+    using F = decltype(format_of(zero));
+    const auto* bits = static_cast<const typename F::Bits*>(x);
+    *static_cast<typename F::Bits*>(out) =
+        extreme == Extreme::kMax ? extreme_of<Extreme::kMax, F>(bits, size) : extreme_of<Extreme::kMin, F>(bits, size);
+  });
+}
+
+}  // namespace kernels::cpu

@@ -1,0 +1,21 @@
+#include "kernels/cpu/vectors.h"
+
+namespace kernels::cpu {
+namespace {
+
+InstructionSet detect() {
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+    return InstructionSet::kAvx512;
+  }
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("f16c")) return InstructionSet::kAvx2;
+#endif
+  return InstructionSet::kBaseline;
+}
+
+}  // namespace
+
+std::atomic<InstructionSet> instruction_set = detect();
+
+}  // namespace kernels::cpu

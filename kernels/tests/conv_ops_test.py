@@ -1,0 +1,213 @@
+"""The convolution against torch in float64: every direction, algorithm, device and dtype."""
+
+import math
+import random
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+
+from devtest import TestCase, dtypes, instantiate_device_type_tests, onlyCUDA, parametrize, requires, slowTest, subtest
+from kernels import ops
+
+FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+DIRECTIONS = ("forward", "backward_data", "backward_filter")
+MIB = 1 << 20
+
+
+class Conv(NamedTuple):
+    x: tuple
+    w: tuple
+    stride: object = 1
+    padding: object = 0
+    dilation: object = 1
+
+    @property
+    def options(self):
+        return self[2:]
+
+    def tensors(self, device, dtype, offset=0):
+        """x, w and a gradient of y, each starting `offset` elements past an aligned address."""
+        shapes = self.x, self.w, ops.conv2d_output_shape(*self)
+        return [torch.randn(offset + math.prod(s)).to(device, dtype)[offset:].view(s) for s in shapes]
+
+    def results(self, x, w, grad_y, algorithm=None):
+        return (
+            ops.conv2d(x, w, *self.options, algorithm),
+            ops.conv2d_backward_data(grad_y, w, self.x, *self.options, algorithm),
+            ops.conv2d_backward_filter(x, grad_y, self.w, *self.options, algorithm),
+        )
+
+    def expected(self, x, w, grad_y):
+        x, w = (each.cpu().double().requires_grad_() for each in (x, w))
+        y = F.conv2d(x, w, None, *self.options)
+        return y.detach(), *torch.autograd.grad(y, (x, w), grad_y.cpu().double())
+
+
+CONVS = {
+    "dilated": Conv((2, 3, 7, 7), (4, 3, 3, 3), 1, 2, 2),
+    "each_axis_differs": Conv((3, 2, 15, 22), (5, 2, 2, 3), (2, 3), (1, 4), (3, 2)),
+    "pointwise": Conv((2, 8, 5, 9), (3, 8, 1, 1)),
+    "stride_skips_pixels": Conv((2, 2, 12, 13), (3, 2, 2, 2), 4, 1, 2),
+    "one_output_pixel": Conv((1, 2, 5, 7), (1, 2, 3, 3), 1, 0, (2, 3)),
+    "many_panels": Conv((3, 24, 30, 37), (20, 24, 3, 3), 1, 2, 2),
+}
+DILATED = CONVS["dilated"]
+
+
+def random_conv(rng):
+    def pair(low, high):
+        return rng.randint(low, high), rng.randint(low, high)
+
+    taps, stride, padding, dilation = pair(1, 5), pair(1, 6), pair(0, 6), pair(1, 4)
+    sides = [
+        max(1, d * (t - 1) + 1 - 2 * p) + rng.randint(0, 12) for t, p, d in zip(taps, padding, dilation, strict=True)
+    ]
+    channels = rng.randint(1, 3)
+    return Conv((rng.randint(1, 3), channels, *sides), (rng.randint(1, 3), channels, *taps), stride, padding, dilation)
+
+
+class TestConv2d(TestCase):
+    def check(self, conv, device, dtype, algorithm, offset=0):
+        tensors = conv.tensors(device, dtype, offset)
+        for actual, expected in zip(conv.results(*tensors, algorithm), conv.expected(*tensors), strict=True):
+            # Sums are rounded in float32 at worst, by an amount that follows the size of their terms.
+            atol = expected.abs().max().item() * (1e-13 if dtype == torch.float64 else 1e-5)
+            self.assertEqual(actual.cpu(), expected.to(dtype), atol=atol, msg=str(conv))
+
+    @dtypes(*FLOATS)
+    @parametrize("conv", [subtest(conv, name=name) for name, conv in CONVS.items()])
+    def test_against_torch(self, device, dtype, conv):
+        for algorithm in {"matmul", None}:
+            for offset in (0, 1):
+                self.check(conv, device, dtype, algorithm, offset)
+
+    @dtypes(torch.float32, torch.float16)
+    def test_random_geometries(self, device, dtype):
+        rng = random.Random(4)
+        for _ in range(150):
+            self.check(random_conv(rng), device, dtype, "matmul")
+
+    @onlyCUDA
+    @requires("cudnn>=7500")
+    @dtypes(torch.float32, torch.float16)
+    def test_cudnn_is_picked_and_can_be_forced(self, device, dtype):
+        x, w, _ = DILATED.tensors(device, dtype)
+        for direction in DIRECTIONS:
+            self.assertEqual(ops.conv2d_heuristic(x, w, *DILATED.options, direction=direction), "cudnn")
+        for offset in (0, 1):
+            self.check(DILATED, device, dtype, "cudnn", offset)
+
+    def test_lists_algorithms(self, device):
+        expected = {"cpu": ["matmul"], "cuda": ["cudnn", "matmul"]}[self.device_type]
+        self.assertEqual(sorted(ops.conv2d_algorithms(device)), expected)
+        x, w, _ = DILATED.tensors(device, torch.float32)
+        self.assertEqual(ops.conv2d_heuristic(x, w), ops.conv2d_algorithms(device)[0])
+        self.assertEqual(ops.conv2d(x, w, algorithm=" MatMul "), ops.conv2d(x, w, algorithm="matmul"))
+
+    def test_float32_is_not_tf32(self, device):
+        x = torch.full((8, 64, 16, 16), 1 + 2**-20, device=device)
+        w = torch.zeros(64, 64, 3, 3, device=device)
+        w[:, :, 1, 1] = torch.eye(64)
+        for algorithm in ops.conv2d_algorithms(device):
+            self.assertEqual(ops.conv2d(x, w, 1, 2, 2, algorithm), x, atol=0, rtol=0)
+
+    def test_nan_stays_in_its_windows(self, device):
+        x, w, grad_y = DILATED.tensors(device, torch.float32)
+        x[0, 1, 3, 2] = grad_y[1, 2, 3, 3] = math.nan
+        for actual, expected in zip(DILATED.results(x, w, grad_y), DILATED.expected(x, w, grad_y), strict=True):
+            self.assertEqual(actual.isnan().cpu(), expected.isnan())
+
+    def test_empty_sums_are_zero(self, device):
+        for x, w in [
+            ((0, 2, 5, 5), (3, 2, 1, 1)),
+            ((2, 0, 5, 5), (3, 0, 1, 1)),
+            ((2, 2, 5, 5), (0, 2, 1, 1)),
+            ((2, 2, 0, 5), (3, 2, 1, 1)),
+        ]:
+            conv = Conv(x, w, padding=1)
+            tensors = conv.tensors(device, torch.float32)
+            self.assertEqual(conv.results(*tensors), tuple(torch.zeros_like(tensors[i]) for i in (2, 0, 1)))
+
+    def test_channels_last(self, device):
+        tensors = DILATED.tensors(device, torch.float32)
+        strided = [each.contiguous(memory_format=torch.channels_last) for each in tensors]
+        self.assertEqual(DILATED.results(*strided), DILATED.results(*tensors))
+
+    @dtypes(torch.float32, torch.bfloat16)
+    @parametrize("direction", DIRECTIONS)
+    def test_keeps_to_its_workspace(self, device, dtype, direction):
+        conv = CONVS["many_panels"]
+        x, w, y = conv.tensors(device, dtype)
+        written = {"forward": y, "backward_data": x, "backward_filter": w}[direction]
+        expected = conv.results(x, w, y, "matmul")[DIRECTIONS.index(direction)]
+        size = ops.conv2d_workspace_bytes(x, w, *conv.options, "matmul", direction=direction)
+        # 255 in every byte is a NaN in every dtype.
+        arena = torch.full((size + 4097,), 255, dtype=torch.uint8, device=device)
+        ops.conv2d_into(x, w, y, *conv.options, "matmul", direction=direction, workspace=arena[1 : size + 1])
+        self.assertEqual(written, expected)
+        self.assertTrue(arena[0] == 255 and (arena[size + 1 :] == 255).all())
+        with self.assertRaisesRegex(ValueError, f"workspace has {size - 1} bytes, but {size} are needed"):
+            ops.conv2d_into(x, w, y, *conv.options, "matmul", direction=direction, workspace=arena[: size - 1])
+
+    @parametrize("direction", DIRECTIONS)
+    def test_matmul_workspace_is_bounded(self, device, direction):
+        w = torch.empty(512, 512, 3, 3, device=device)
+        for shape in [(600, 512, 7, 7), (10**6, 512, 4096, 4096)]:
+            x = torch.empty((), device=device).expand(shape)
+            size = ops.conv2d_workspace_bytes(x, w, 1, 2, 2, "matmul", direction=direction)
+            self.assertLessEqual(size, 256 * MIB + 3 * w.nbytes)
+
+    @slowTest
+    def test_backward_data_of_a_large_batch(self, device):
+        conv = Conv((600, 512, 7, 7), (512, 512, 3, 3), 1, 2, 2)
+        _, w, grad_y = conv.tensors(device, torch.float32)
+        some = [0, 299, 599]
+        expected = F.conv_transpose2d(grad_y[some].cpu().double(), w.cpu().double(), padding=2, dilation=2)
+        for algorithm in ops.conv2d_algorithms(device):
+            grad_x = ops.conv2d_backward_data(grad_y, w, conv.x, *conv.options, algorithm)
+            self.assertEqual(grad_x[some].cpu(), expected.float(), atol=2e-3)
+
+    def test_gradients_to_second_order(self, device):
+        conv = Conv((1, 2, 5, 4), (2, 2, 2, 2), (2, 1), 1, (1, 2))
+        inputs = [each.requires_grad_() for each in conv.tensors(device, torch.float64)[:2]]
+        for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):
+            self.assertTrue(check(lambda x, w: ops.conv2d(x, w, *conv.options), inputs))
+
+    def test_opcheck(self, device):
+        conv = CONVS["each_axis_differs"]
+        x, w, y = (each.clone().requires_grad_() for each in conv.tensors(device, torch.float32))
+        calls = {"conv2d": (x, w), "conv2d_backward_data": (y, w, conv.x), "conv2d_backward_filter": (x, y, conv.w)}
+        for name, arguments in calls.items():
+            torch.library.opcheck(getattr(torch.ops.kernels, name).default, (*arguments, *conv.options, None))
+
+    def test_errors_name_the_argument(self, device):
+        x, w, y = DILATED.tensors(device, torch.float32)
+        calls = {
+            "x has shape (3, 7, 7), but must be (images,": lambda: ops.conv2d(x[0], w),
+            "x has 5 dimensions": lambda: ops.conv2d(x[None], w),
+            "w has 2 channels, but x has 3": lambda: ops.conv2d(x, w[:, :2]),
+            "w is float64, but x is float32": lambda: ops.conv2d(x, w.double()),
+            "its height must not be 0": lambda: ops.conv2d(x, w[:, :, :0]),
+            "w has width 3, which at dilation 4 does not fit": lambda: ops.conv2d(x, w, dilation=(1, 4)),
+            "stride is (0, 0)": lambda: ops.conv2d(x, w, stride=0),
+            "stride is (1, 2, 3)": lambda: ops.conv2d(x, w, stride=(1, 2, 3)),
+            "padding is (1, -1)": lambda: ops.conv2d(x, w, padding=(1, -1)),
+            "padding is 'same'": lambda: ops.conv2d(x, w, padding="same"),
+            "dilation is 1.5": lambda: ops.conv2d(x, w, dilation=1.5),
+            "y has shape (2, 4, 2147483653, 2147483653), past": lambda: ops.conv2d(x, w, padding=2**30),
+            "algorithm 'fft' is not one of this device's": lambda: ops.conv2d(x, w, algorithm="fft"),
+            "grad_y has shape (2, 4, 7, 7), but must be (2, 4, 5, 5)": lambda: ops.conv2d_backward_data(y, w, x.shape),
+            "x has a negative size": lambda: ops.conv2d_backward_data(y, w, (2, 3, -7, 7)),
+            "grad_y is float16": lambda: ops.conv2d_backward_filter(x, y.half(), w.shape, *DILATED.options),
+            "direction is 'back'": lambda: ops.conv2d_heuristic(x, w, direction="back"),
+            "y overlaps x": lambda: ops.conv2d_into(x, w[:3], x, *DILATED.options),
+        }
+        for message, call in calls.items():
+            with self.subTest(message):
+                with self.assertRaises(ValueError) as caught:
+                    call()
+                self.assertIn(message, str(caught.exception))
+
+
+instantiate_device_type_tests(TestConv2d, globals())

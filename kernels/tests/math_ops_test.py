@@ -1,0 +1,247 @@
+"""The math operators against torch, on every device and dtype."""
+
+import itertools
+import math
+
+import torch
+
+from devtest import TestCase, dtypes, instantiate_device_type_tests, make_tensor, onlyCUDA, parametrize
+from kernels import ops
+
+FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+EXACT = {"atol": 0, "rtol": 0}
+
+# Around the vectors' widths, and large enough for threads and for CUB's second pass.
+SIZES = (1, 2, 7, 8, 9, 63, 64, 65, 1025, 300_001)
+
+
+def random(shape, device, dtype, offset=0):
+    """Starts `offset` elements past an aligned address."""
+    shape = (shape,) if isinstance(shape, int) else shape
+    return make_tensor((offset + math.prod(shape),), device=device, dtype=dtype, low=-1, high=1)[offset:].view(shape)
+
+
+def special_values(device, dtype):
+    info = torch.finfo(dtype)
+    magnitudes = [0, info.tiny / 4, info.tiny, 1, info.max, math.inf, math.nan]
+    values = torch.tensor(magnitudes, dtype=torch.float64, device=device).to(dtype)
+    return torch.cat([values, -values])
+
+
+class TestVectors(TestCase):
+    @dtypes(*FLOATS)
+    def test_fill_writes_only_its_tensor(self, device, dtype):
+        for size, offset in itertools.product((0, *SIZES), (0, 1, 3)):
+            whole = random(size + 8, device, dtype)
+            expected = whole.clone()
+            expected[offset : offset + size] = 0.1
+            ops.fill(whole[offset : offset + size], 0.1)
+            self.assertEqual(whole, expected, **EXACT)
+
+    @dtypes(*FLOATS)
+    def test_fill_rounds_as_a_cast_does(self, device, dtype):
+        out = random(3, device, dtype)
+        for value in (math.nan, -math.inf, 1e300, 65519, 65520, 3e-8, 2e-8, 1 + 2**-11, 1 + 2**-8, 1 + 3 * 2**-8):
+            ops.fill(out, value)
+            self.assertEqual(out.cpu(), torch.full((3,), value, dtype=torch.float64).to(dtype), **EXACT)
+
+    @dtypes(*FLOATS)
+    def test_copy_vector(self, device, dtype):
+        for size, offset in itertools.product((0, *SIZES), (0, 1)):
+            x, out = random(size, device, dtype, offset), random(size, device, dtype, 3)
+            ops.copy_vector(x, out)
+            self.assertEqual(out, x, **EXACT)
+
+    @dtypes(*FLOATS)
+    def test_elemwise_max(self, device, dtype):
+        for size, offsets in itertools.product((0, *SIZES), [(0, 0), (1, 1), (0, 3)]):
+            a, b = (random(size, device, dtype, offset) for offset in offsets)
+            self.assertEqual(ops.elemwise_max(a, b), torch.maximum(a, b), **EXACT)
+
+    @dtypes(*FLOATS)
+    def test_elemwise_max_of_special_values(self, device, dtype):
+        values = special_values(device, dtype)
+        a, b = torch.broadcast_tensors(values[:, None], values)
+        self.assertEqual(ops.elemwise_max(a, b), torch.maximum(a, b), **EXACT)
+
+    @dtypes(*FLOATS)
+    def test_reductions_see_every_part(self, device, dtype):
+        for size, offset, value in itertools.product(SIZES, (0, 1), (-2, 2, math.nan, -math.nan)):
+            for index in {0, size // 2, size - 1}:
+                x = random(size, device, dtype, offset)
+                x[index] = value
+                self.assertEqual((ops.reduce_min(x), ops.reduce_max(x)), (x.min(), x.max()), **EXACT)
+
+    @dtypes(*FLOATS)
+    def test_reductions_of_special_values(self, device, dtype):
+        for pair in itertools.product(special_values(device, dtype), repeat=2):
+            x = torch.stack(pair)
+            self.assertEqual((ops.reduce_min(x), ops.reduce_max(x)), (x.min(), x.max()), **EXACT)
+
+    @dtypes(*FLOATS)
+    def test_add_striped_batch(self, device, dtype):
+        stripes = [
+            (825, 825, 9),
+            (64, 80, 5),
+            (64, 81, 5),
+            (10, 3, 4),
+            (5, 0, 3),
+            (5, 5, 0),
+            (0, 4, 2),
+            (40_000,) * 2 + (6,),
+        ]
+        for (size, stripe, batch), offset in itertools.product(stripes, (0, 1)):
+            x, y = random(max(batch - 1, 0) * stripe + size, device, dtype, offset), random(size, device, dtype, offset)
+            expected = y.double() + x.double().as_strided((batch, size), (stripe, 1)).sum(0)
+            ops.add_striped_batch(x, y, stripe, batch)
+            self.assertEqual(y, expected.to(dtype))
+
+    @dtypes(torch.float16, torch.bfloat16)
+    def test_add_striped_batch_sums_in_float32(self, device, dtype):
+        y = torch.zeros(3, device=device, dtype=dtype)
+        ops.add_striped_batch(torch.ones(4096 * 3, device=device, dtype=dtype), y, 3, 4096)
+        self.assertEqual(y.tolist(), [4096] * 3, **EXACT)
+
+    def test_strided_tensors(self, device):
+        x, whole = random((5, 7), device, torch.float32).t(), torch.zeros(7, 10, device=device)
+        out = whole[:, ::2]
+        ops.fill(out, 2)
+        ops.add_striped_batch(x, out, 0, 1)
+        self.assertEqual(out, x + 2)
+        ops.copy_vector(x, out)
+        self.assertEqual(out, x)
+        self.assertEqual(ops.reduce_max(x[::2]), x[::2].max())
+        self.assertEqual(whole[:, 1::2], torch.zeros(7, 5, device=device))
+
+    @onlyCUDA
+    def test_runs_on_the_current_stream(self, device):
+        x, out = torch.zeros(1 << 20, device=device), torch.zeros(1 << 20, device=device)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            # On any other stream, the kernels would overtake the sleep and read zeros.
+            torch.cuda._sleep(100_000_000)
+            x.fill_(3)
+            ops.copy_vector(ops.elemwise_max(x, out), out)
+            self.assertEqual(ops.reduce_min(out).item(), 3)
+
+
+class TestGemm(TestCase):
+    @dtypes(*FLOATS)
+    @parametrize("trans_a,trans_b", itertools.product((False, True), repeat=2))
+    def test_against_float64(self, device, dtype, trans_a, trans_b):
+        shapes = [
+            (3, 5, 6, 10),
+            (1, 1, 1, 1),
+            (1, 130, 67, 300),
+            (3, 33, 1100, 17),
+            (0, 2, 3, 4),
+            (2, 0, 3, 4),
+            (2, 3, 4, 0),
+        ]
+        for (batch, m, n, k), (alpha, beta, offset) in itertools.product(shapes, [(1, 0, 0), (-0.5, 0.25, 1)]):
+            a = random((batch, k, m) if trans_a else (batch, m, k), device, dtype, offset)
+            b = random((batch, n, k) if trans_b else (batch, k, n), device, dtype, offset)
+            c = random((batch, m, n), device, dtype, offset)
+            expected = alpha * (a.mT if trans_a else a).double() @ (b.mT if trans_b else b).double() + beta * c.double()
+            ops.gemm_batched(a, b, c, trans_a, trans_b, alpha, beta)
+            self.assertEqual(c, expected.to(dtype), atol=1e-12 if dtype == torch.float64 else 1e-4)
+
+    @dtypes(*FLOATS)
+    def test_a_zero_factor_reads_nothing(self, device, dtype):
+        for size, k in [(4, 3), (4, 0), (200, 200)]:
+            a = torch.ones(2, size, k, device=device, dtype=dtype)
+            c = a.new_full((2, size, size), math.nan)
+            ops.gemm_batched(a, a, c, trans_b=True)
+            self.assertEqual(c, torch.full_like(c, k))
+            ops.gemm_batched(a * math.nan, a, c, trans_b=True, alpha=0, beta=0.5)
+            self.assertEqual(c, torch.full_like(c, k / 2))
+
+    @dtypes(*FLOATS)
+    def test_nan_reaches_its_row_only(self, device, dtype):
+        a, b, c = (torch.zeros(2, 9, 9, device=device, dtype=dtype) for _ in range(3))
+        a[1, 4, 2] = math.nan
+        ops.gemm_batched(a, b, c)
+        self.assertEqual(c, a.double() @ b.double(), exact_dtype=False)
+
+    @dtypes(torch.float16, torch.bfloat16)
+    def test_sums_in_float32(self, device, dtype):
+        a, c = torch.ones(1, 2, 8193, device=device, dtype=dtype), torch.empty(1, 2, 2, device=device, dtype=dtype)
+        b = a.clone()
+        b[..., 4097:] = -1
+        ops.gemm_batched(a, b, c, trans_b=True)
+        self.assertEqual(c, torch.ones_like(c), **EXACT)
+
+    def test_float32_is_not_tf32(self, device):
+        a, c = torch.full((1, 256, 256), 1 + 2**-20, device=device), torch.empty(1, 256, 256, device=device)
+        ops.gemm_batched(a, torch.eye(256, device=device)[None], c)
+        self.assertEqual(c, a, **EXACT)
+
+
+class TestBinding(TestCase):
+    @dtypes(torch.float32, torch.bfloat16)
+    def test_opcheck(self, device, dtype):
+        def new(*shape):
+            return random(shape, device, dtype).clone()
+
+        calls = {
+            "fill": (new(4, 3), 2.0),
+            "copy_vector": (new(6), new(6)),
+            "elemwise_max": (new(4, 3).t().requires_grad_(), new(3, 4).requires_grad_()),
+            "reduce_min": (new(6).requires_grad_(),),
+            "reduce_max": (new(2, 3).requires_grad_(),),
+            "add_striped_batch": (new(12), new(4), 4, 3),
+            "gemm_batched": (new(3, 5, 10), new(3, 6, 10), new(3, 5, 6), False, True, 0.5, 1.0),
+        }
+        for name, arguments in calls.items():
+            with self.subTest(name):
+                torch.library.opcheck(getattr(torch.ops.kernels, name).default, arguments)
+
+    def test_gradients_are_torchs(self, device):
+        a = torch.tensor([1.0, 3, 3, 1, 2], device=device, requires_grad=True)
+        b = torch.tensor([1.0, 4, 2, math.nan, 0], device=device, requires_grad=True)
+        pairs = [(ops.elemwise_max, torch.maximum, (a, b)), (ops.reduce_max, torch.max, (a,))]
+        for ours, theirs, inputs in [*pairs, (ops.reduce_min, torch.min, (a,)), (ops.reduce_min, torch.min, (b,))]:
+            self.assertEqual(*(torch.autograd.grad(op(*inputs).sum(), inputs) for op in (ours, theirs)))
+
+    def test_autograd_notices_an_overwritten_tensor(self, device):
+        x, factor = torch.ones(3, device=device, requires_grad=True), torch.ones(3, device=device)
+        loss = (x * factor).sum()
+        ops.fill(factor, 2)
+        with self.assertRaisesRegex(RuntimeError, "modified by an inplace operation"):
+            loss.backward()
+
+    def test_errors_name_the_argument(self, device):
+        v, m = torch.zeros(6, device=device), torch.zeros(2, 3, 3, device=device)
+        calls = {
+            "out is torch.int32": lambda: ops.fill(v.int(), 1),
+            "out requires grad": lambda: ops.fill(v.clone().requires_grad_(), 1),
+            "out is expanded": lambda: ops.fill(v[:1].expand(4), 1),
+            "out has 5 elements, but x has 6": lambda: ops.copy_vector(v, v[1:].clone()),
+            "out overlaps x": lambda: ops.copy_vector(v[1:], v[:-1]),
+            "b has shape (2, 3), but a has shape (6,)": lambda: ops.elemwise_max(v, v.view(2, 3)),
+            "b is float16, but a is float32": lambda: ops.elemwise_max(v, v.half()),
+            "x is empty": lambda: ops.reduce_min(v[:0]),
+            "x has 18 elements, too few": lambda: ops.add_striped_batch(m, v, 7, 3),
+            "stripe = 4611686018427387904": lambda: ops.add_striped_batch(m, v, 2**62, 5),
+            "stripe is -1": lambda: ops.add_striped_batch(m, v, -1, 2),
+            "batch is -1": lambda: ops.add_striped_batch(m, v, 1, -1),
+            "a has shape (3, 3), but must be (batch, m, k)": lambda: ops.gemm_batched(m[0], m, m.clone()),
+            "b has shape (2, 2, 3), but must be (2, 3, 3)": lambda: ops.gemm_batched(m, m[:, 1:], m.clone()),
+            "c has shape (1, 3, 3), but must be (2, 3, 3)": lambda: ops.gemm_batched(m, m, m[:1].clone()),
+            "c overlaps b": lambda: ops.gemm_batched(m.clone(), m, m),
+        }
+        for message, call in calls.items():
+            with self.subTest(message):
+                with self.assertRaises(ValueError) as caught:
+                    call()
+                self.assertIn(message, str(caught.exception))
+
+    @onlyCUDA
+    def test_refuses_tensors_on_two_devices(self, device):
+        with self.assertRaisesRegex(ValueError, "b is on cpu, but a is on cuda"):
+            ops.elemwise_max(torch.ones(3, device=device), torch.ones(3))
+
+
+instantiate_device_type_tests(TestVectors, globals())
+instantiate_device_type_tests(TestGemm, globals())
+instantiate_device_type_tests(TestBinding, globals())
