@@ -1,0 +1,147 @@
+"""The folder of results: laid out like bazel-testlogs, with build events at its top."""
+
+import contextlib
+import itertools
+import json
+import os
+import shutil
+import time
+import urllib.parse
+import uuid
+import zipfile
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from devtest.cli.bundling import manifest
+from devtest.cli.bundling.manifest import Target
+from devtest.cli.bundling.runtime.protocol import Outcome, Run, Scratch
+from devtest.runner import junit
+from devtest.runner.journal import CaseId, Result, Status
+from devtest.settings import UsageError
+
+EVENTS = "bundle-events.json"
+HARDWARE = "bundle-hardware.json"
+_TOOL = f"devtest bundle {manifest.VERSION}"
+_OF_A_RUN = ("test.log", "test.xml", "test.warnings", "test.outputs", "test_attempts")
+_MOST_LOG_BYTES_IN_XML = 1 << 20
+
+
+def new_folder(stem: str) -> Path:
+    """NAME-testlogs in the current folder, or the first free one of NAME-testlogs-2 and so on."""
+    names = (f"{stem}-testlogs" + f"-{number}" * (number > 1) for number in itertools.count(1))
+    return Path(next(name for name in names if not os.path.lexists(name)))
+
+
+class Testlogs:
+    def __init__(self, root: Path, targets: Sequence[Target]) -> None:
+        """Takes the place of an earlier run in this folder, and touches nothing else there."""
+        self.root = root
+        earlier = self._files_of_earlier_run()
+        runs = [Run(target, shard + 1) for target in targets for shard in range(target.shards)]
+        for path in [root / EVENTS, root / HARDWARE, *(root / run.folder / name for run in runs for name in _OF_A_RUN)]:
+            if not self._holds(path):
+                raise UsageError(f"a link takes {path} out of {root}: choose another folder with --output.")
+            present = [each for each in [path, *path.rglob("*")] if each.is_symlink() or each.is_file()]
+            if foreign := next((each for each in present if each not in earlier), None):
+                raise UsageError(
+                    f"{foreign} is in the way, and is not from a bundle's finished run: choose another --output."
+                )
+        for path in earlier:
+            path.unlink(missing_ok=True)
+            for folder in path.relative_to(root).parents[:-1]:
+                with contextlib.suppress(OSError):
+                    (root / folder).rmdir()
+        root.mkdir(parents=True, exist_ok=True)
+        now = time.time()
+        started = {"uuid": str(uuid.uuid4()), "command": "test", "buildToolVersion": _TOOL}
+        self._add({"started": {}}, started=started | {"startTimeMillis": _millis(now), "startTime": _timestamp(now)})
+
+    def _holds(self, path: Path) -> bool:
+        return path.parent.resolve().is_relative_to(self.root.resolve())
+
+    def _files_of_earlier_run(self) -> set[Path]:
+        try:
+            events = [json.loads(line) for line in (self.root / EVENTS).read_bytes().splitlines()]
+            if not events[0]["started"]["buildToolVersion"].startswith("devtest bundle"):
+                return set()
+            files = [file for each in events for file in each.get("testResult", {}).get("testActionOutput", [])]
+            names = [EVENTS, HARDWARE, *(urllib.parse.unquote(file["uri"]) for file in files)]
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            return set()
+        return {self.root / name for name in names if manifest.stays_inside(name) and self._holds(self.root / name)}
+
+    def open_log(self, run: Run) -> Path:
+        """Where a test writes while it runs."""
+        (self.root / run.folder).mkdir(parents=True, exist_ok=True)
+        return self.root / run.folder / "test.log"
+
+    def record_skip(self, target: Target, reason: str) -> None:
+        self._add({"targetCompleted": {"label": target.label}}, aborted={"reason": "SKIPPED", "description": reason})
+
+    def record(self, outcome: Outcome, scratch: Scratch | None) -> dict[str, Path]:
+        """Returns the files that were kept, by Bazel's names for them."""
+        files, run = self._keep(outcome, scratch) if scratch else {}, outcome.run
+        uris = {name: urllib.parse.quote(str(path.relative_to(self.root))) for name, path in files.items()}
+        result = {
+            "status": outcome.status,
+            "statusDetails": outcome.reason,
+            "testActionOutput": [{"name": name, "uri": uri} for name, uri in uris.items()],
+            "testAttemptStartMillisEpoch": _millis(outcome.started),
+            "testAttemptStart": _timestamp(outcome.started),
+            "testAttemptDurationMillis": _millis(outcome.seconds),
+            "testAttemptDuration": f"{outcome.seconds:.3f}s",
+        }
+        identity = {"label": run.target.label, "run": 1, "shard": run.shard, "attempt": run.attempt}
+        self._add({"testResult": identity}, testResult=result)
+        return files
+
+    def _keep(self, outcome: Outcome, scratch: Scratch) -> dict[str, Path]:
+        folder = self.root / outcome.run.folder
+        files = {"test.log": folder / "test.log", "test.xml": folder / "test.xml"}
+        if outcome.reason:
+            with files["test.log"].open("a") as log:
+                log.write(f"\n-- {outcome.status}: {outcome.reason} --\n")
+        if scratch.xml.is_file() and scratch.xml.stat().st_size:
+            shutil.copyfile(scratch.xml, files["test.xml"])
+        else:
+            _write_stand_in_xml(outcome, files["test.log"], files["test.xml"])
+        if outcome.is_retried:
+            (folder / "test_attempts").mkdir(exist_ok=True)
+            stem = f"test_attempts/attempt_{outcome.run.attempt}"
+            return {name: path.rename(folder / f"{stem}{path.suffix}") for name, path in files.items()}
+        if scratch.warnings.is_file():
+            files["test.warnings"] = shutil.copyfile(scratch.warnings, folder / "test.warnings")
+        if scratch.outputs.is_dir() and any(scratch.outputs.iterdir()):
+            files["test.outputs__outputs.zip"] = _zip(scratch.outputs, folder / "test.outputs/outputs.zip")
+        return files
+
+    def _add(self, identity: dict[str, Any], **payload: dict[str, Any]) -> None:
+        with (self.root / EVENTS).open("a") as events:
+            events.write(json.dumps({"id": identity, **payload}) + "\n")
+
+
+def _zip(folder: Path, path: Path) -> Path:
+    path.parent.mkdir(exist_ok=True)
+    with zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for file in sorted(filter(Path.is_file, folder.rglob("*"))):
+            archive.write(file, os.fsencode(file.relative_to(folder)).decode(errors="backslashreplace"))
+    return path
+
+
+def _write_stand_in_xml(outcome: Outcome, log: Path, xml: Path) -> None:
+    """As Bazel does for a test that wrote none: one case that stands for the whole run."""
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - _MOST_LOG_BYTES_IN_XML))
+        tail = file.read().decode(errors="replace")
+    name, status = outcome.run.target.folder, Status.PASSED if outcome.status == "PASSED" else Status.ERROR
+    junit.write(xml, name, [Result(CaseId("", "", name), status, outcome.seconds, outcome.reason, tail)], [])
+
+
+def _millis(seconds: float) -> str:
+    return str(round(seconds * 1000))
+
+
+def _timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,0 +1,5 @@
+import sys
+
+from greeting import GREETING
+
+print(GREETING, "from", sys.prefix)
