@@ -35,16 +35,19 @@ def become_worker_if_asked(work: Work) -> None:
 
 
 def _be_worker(work: Work, journal: Journal, stacks: int, owns_exit_handlers: bool) -> NoReturn:
-    status = 1
+    status, real_exit = 1, os._exit
     try:
         processes.die_with_parent()
         faulthandler.register(_SHOW_STACK, stacks)
-        # Bazel sends this one to the whole process group.
-        faulthandler.register(signal.SIGTERM, stacks, chain=True)
+        # Bazel and terminals send these to the whole process group, so the supervisor has no time to ask.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            faulthandler.register(number, stacks, chain=True)
         if not owns_exit_handlers:
             atexit._clear()
         work(journal, stacks)
         status = 0
+    except KeyboardInterrupt:
+        pass
     except BaseException:
         os.write(stacks, traceback.format_exc().encode(errors="replace"))
     finally:
@@ -52,7 +55,7 @@ def _be_worker(work: Work, journal: Journal, stacks: int, owns_exit_handlers: bo
         for stream in (sys.stdout, sys.stderr, sys.__stdout__):
             with contextlib.suppress(Exception):
                 stream.flush()  # type: ignore[union-attr]
-        os._exit(status)
+        real_exit(status)
 
 
 class Supervisor:
@@ -101,8 +104,7 @@ class Supervisor:
     def _run_worker(self) -> str:
         """Returns how it crashed, with its stack, if it did."""
         self._journal.read().end = None
-        os.ftruncate(self._stacks, 0)
-        os.lseek(self._stacks, 0, os.SEEK_SET)
+        self._clear_stacks()
         pid = processes.fork(self._forked)
         was_forked = pid is not None
         if pid is None:
@@ -137,6 +139,7 @@ class Supervisor:
                 cause = _interruption(self._stop_signal)
                 self._ask_for_stack(pid)
             elif running and running is not excused and time.monotonic() - running.at > limit:
+                self._clear_stacks()
                 if "/pdb.py" in self._ask_for_stack(pid):
                     excused = running
                 else:
@@ -145,7 +148,7 @@ class Supervisor:
                 os.kill(pid, signal.SIGKILL)
 
     def _ask_for_stack(self, pid: int) -> str:
-        if not (self._stop_signal and self._read_stacks()):
+        if not self._read_stacks():
             os.kill(pid, _SHOW_STACK)
         for _ in range(20):
             stacks = self._read_stacks()
@@ -153,6 +156,10 @@ class Supervisor:
             if stacks and stacks == self._read_stacks():
                 break
         return self._read_stacks()
+
+    def _clear_stacks(self) -> None:
+        os.ftruncate(self._stacks, 0)
+        os.lseek(self._stacks, 0, os.SEEK_SET)
 
     def _read_stacks(self) -> str:
         return os.pread(self._stacks, 1 << 20, 0).decode(errors="replace").partition("\nExtension modules:")[0]

@@ -1,6 +1,7 @@
 import pytest
 
 from devtest import settings
+from devtest.cases import own_process
 from devtest.hardware import registry
 from devtest.hardware.cuda import CudaBackend
 from testing import pretend_gpu as pretend
@@ -10,6 +11,7 @@ from testing import pretend_gpu as pretend
 def use_settings(monkeypatch):
     """Gives each test default settings, whatever this run's are, and a function that sets others."""
     monkeypatch.setattr(settings, "_current", settings.Settings())
+    monkeypatch.setattr(own_process, "is_provided", False)
     return lambda **fields: settings.use(settings.Settings(**fields))
 
 
