@@ -1,0 +1,134 @@
+"""The lists that a report shows, as plain text, so that the terminal and the page say the same."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from devtest.cli.reporting.findings import Findings, Missing, Verdict, counted
+from devtest.cli.reporting.model import BAD_TARGET, Machine, Status, TargetStatus
+
+Tone = Literal["bad", "caution", "plain"]
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    tone: Tone
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def headline(found: Findings, verdict: Verdict) -> str:
+    if verdict.exit_code:
+        return f"FAILED: {'; '.join(verdict.reasons)}"
+    idle = [(len(found.tests_nowhere), "test"), (len(found.targets_nowhere), "target")]
+    nowhere = " and ".join(counted(count, noun) for count, noun in idle if count)
+    return f"PASSED, but {nowhere} ran nowhere" if nowhere else "PASSED"
+
+
+def _tally(counts: Counter[Any], order: Iterable[str] = Status) -> str:
+    return ", ".join(f"{counts[status]:,} {status}" for status in order if counts[status])
+
+
+def overview(found: Findings) -> list[Section]:
+    """What was read, and what ran on which device."""
+    by_device: dict[tuple[str, str], Counter[Status]] = {}
+    for machine in found.machines:
+        for (device, status), count in Counter((each.case.device, each.status) for each in machine.results).items():
+            by_device.setdefault((machine.name, device or "-"), Counter())[status] = count
+    inputs = [(each.name, _freshness(each), _targets(each)) for each in found.machines]
+    devices = [(*key, _tally(counts)) for key, counts in sorted(by_device.items())]
+    return _tidied(
+        found,
+        Section("Inputs", "plain", ("input", "freshness", "targets"), inputs),
+        Section("Devices", "plain", ("machine", "device", "cases"), devices),
+    )
+
+
+def trouble(found: Findings) -> list[Section]:
+    """Why the results are not whole."""
+    problems = [(each.name, problem) for each in found.machines for problem in each.problems]
+    problems += [("--against", problem) for problem in (found.comparison.problems if found.comparison else ())]
+    targets = [
+        (t.label, t.status, each.name) for each in found.machines for t in each.targets if t.status in BAD_TARGET
+    ]
+    return _tidied(
+        found,
+        Section("Problems with the input", "bad", ("machine", "problem"), problems),
+        Section("Targets that did not pass", "bad", ("target", "status", "machine"), targets),
+    )
+
+
+def untested(found: Findings) -> list[Section]:
+    sections = [
+        _missing("Tests that ran nowhere", "test", found.tests_nowhere),
+        _missing("Targets that ran nowhere", "target", found.targets_nowhere),
+        _missing("Tests that never ran on one of their devices", "test", found.gaps),
+    ]
+    if comparison := found.comparison:
+        sections.append(_missing("Cases that vanished", "case", comparison.vanished))
+        sections.append(_missing("Cases that turned into skips", "case", comparison.now_skipped))
+    warnings = [(each.name, warning) for each in found.machines for warning in each.warnings]
+    return _tidied(found, *sections, Section("Warnings", "caution", ("machine", "warning"), warnings))
+
+
+def background(found: Findings) -> list[Section]:
+    reasons = [(f"{count:,}", reason) for reason, count in found.skip_reasons]
+    slowest = [(f"{r.seconds:.3f}", r.case.name, r.case.file, machine) for machine, r in found.slowest if r.seconds]
+    # A py_test whose file never calls main looks like this.
+    opaque = {
+        (result.target,): None
+        for machine in found.machines
+        for result in machine.results
+        if result.case.name == result.target and result.status is Status.PASSED
+    }
+    return _tidied(
+        found,
+        Section("Targets that passed without naming a case", "caution", ("target",), list(opaque)),
+        Section("Skip reasons", "plain", ("cases", "reason"), reasons),
+        Section("Slowest cases", "plain", ("seconds", "case", "file", "machine"), slowest),
+    )
+
+
+def totals(found: Findings) -> str:
+    text = counted(found.totals.total(), "case") + (f": {_tally(found.totals)}" if found.totals else "")
+    if since := found.comparison:
+        text += (
+            f". Against the older results: {len(since.vanished):,} vanished, "
+            f"{len(since.now_skipped):,} turned into skips, {since.new_cases:,} new"
+        )
+    return text
+
+
+def _freshness(machine: Machine) -> str:
+    if not machine.started:
+        return "unknown: with no build event file, stale logs count and SKIPPED targets are not seen"
+    stale = f"; {counted(machine.stale_logs, 'stale log')} not counted" * bool(machine.stale_logs)
+    return f"the run of {machine.started}{stale}"
+
+
+def _targets(machine: Machine) -> str:
+    statuses = Counter(each.status for each in machine.targets)
+    cached = sum(each.cached for each in machine.targets)
+    return _tally(statuses, TargetStatus) + f" ({cached:,} from the cache)" * bool(cached)
+
+
+def _missing(title: str, noun: str, missing: Iterable[Missing]) -> Section:
+    rows = [(each.name, each.device, each.file, "(allowed) " * each.allowed + each.reason) for each in missing]
+    return Section(title, "caution", (noun, "device", "file", "why"), rows)
+
+
+def _tidied(found: Findings, *sections: Section) -> list[Section]:
+    """Without the sections and columns that say nothing."""
+    tidied = []
+    for section in sections:
+        kept = [
+            index
+            for index, name in enumerate(section.columns)
+            if any(row[index] for row in section.rows) and (name != "machine" or len(found.machines) > 1)
+        ]
+        if kept:
+            rows = [[row[index] for index in kept] for row in section.rows]
+            tidied.append(Section(section.title, section.tone, [section.columns[index] for index in kept], rows))
+    return tidied
