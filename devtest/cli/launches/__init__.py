@@ -1,0 +1,1 @@
+"""Finds CUDA kernel launches, and judges whether an error check follows each."""
