@@ -1,9 +1,8 @@
 """Turns mismatches into text."""
 
 import decimal
-import math
+import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -12,7 +11,7 @@ import torch
 from devtest.compare.mismatches import Mismatches, Sample
 from devtest.compare.rule import Number, Real, Rule, exact_error
 from devtest.compare.screen import TIE
-from devtest.compare.verdicts import Special
+from devtest.compare.verdicts import ROUNDING, Special
 from devtest.tensors.formats import FLOAT_FORMATS
 
 Dtypes = tuple[torch.dtype, torch.dtype]
@@ -24,6 +23,7 @@ _SPECIALS = {
     Special.INFINITY: "Unmatched infinities",
 }
 _NEAR_OVERFLOW = Fraction(2**1023)
+_ROOM = Fraction(1 + 4 * ROUNDING)
 _LONGEST_INTEGER = 10**60
 _WIDE = decimal.Context(prec=40, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 _TWO_DIGITS_UP = decimal.Context(prec=2, rounding=decimal.ROUND_CEILING, Emax=_WIDE.Emax, Emin=_WIDE.Emin)
@@ -84,6 +84,11 @@ def passing_tolerance(found: Mismatches, rule: Rule, name: str) -> float | None:
     errors = [exact_error(*pair) for sample in found.worst for pair in rule.parts(sample.actual, sample.expected)]
     if any(max(error) > _NEAR_OVERFLOW for error in errors):
         return None  # the ranking of such errors is not reliable
+    # An element that is not among the samples may be a little worse, unless the errors are small integers.
+    is_whole = all(isinstance(sample.actual, int) and isinstance(sample.expected, int) for sample in found.worst)
+    is_exact = is_whole and name == "atol" and not rtol and all(distance < 0.5 / TIE for distance, _ in errors)
+    if not is_exact:
+        errors = [(distance * _ROOM, magnitude) for distance, magnitude in errors]
     if name == "atol":
         needs = [distance - rtol * magnitude for distance, magnitude in errors]
     elif any(distance > atol and not magnitude for distance, magnitude in errors):
@@ -92,17 +97,8 @@ def passing_tolerance(found: Mismatches, rule: Rule, name: str) -> float | None:
         needs = [(distance - atol) / magnitude for distance, magnitude in errors if magnitude]
     if not needs or not 0 < max(needs) < _NEAR_OVERFLOW:
         return None
-    need = max(needs)
-    candidate = _TWO_DIGITS_UP.divide(need.numerator, need.denominator)
-    # An element that is not among the samples may be a little worse, unless the errors are small integers.
-    is_whole = all(isinstance(sample.actual, int) and isinstance(sample.expected, int) for sample in found.worst)
-    has_room = float(candidate) > need * (1 + 2 * TIE) or (
-        is_whole and name == "atol" and not rtol and need * TIE < 0.5
-    )
-    looser = replace(rule, atol=float(candidate)) if name == "atol" else replace(rule, rtol=float(candidate))
-    if not (has_room and all(looser.accepts(sample.actual, sample.expected) for sample in found.worst)):
-        candidate = _TWO_DIGITS_UP.next_plus(candidate)
-    return max(float(candidate), math.ulp(0))
+    need = max(needs) if is_exact else max(needs) * Fraction(1 + 2 * TIE)
+    return max(float(_TWO_DIGITS_UP.divide(need.numerator, need.denominator)), sys.float_info.min)
 
 
 def _share(count: int, total: int) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from devtest.compare.tiles import SHORT_ROW, longest_last, memory_order
 from devtest.compare.verdicts import Array
 
 _LISTED = 4
@@ -62,16 +63,17 @@ class Locator:
         if not count or not self._shape:
             return
         self._count += int(count)
+        if mask.ndim > 1:
+            self._add_flat(mask, origin)
+            mask = _with_long_rows(mask)
         for axis, (spread, start) in enumerate(zip(self._axes, origin, strict=True)):
             if spread is None or not spread.covers(start, mask.shape[axis]):
                 others = tuple(other for other in range(mask.ndim) if other != axis)
                 hits = np.ones(mask.shape[axis], bool) if count == mask.size else _any(mask, others)
                 self._axes[axis] = Spread.of(hits, start).joined(spread)
-        if mask.ndim > 1:
-            self._add_flat(mask, origin)
-            if self._shape[-1] == self._shape[-2] > 2 and (self._diagonals[0] >= 0 or self._diagonals[1] <= 0):
-                plane = _any(mask, tuple(range(mask.ndim - 2)))
-                self._add_diagonals(plane, origin[-1] - origin[-2])
+        is_square = mask.ndim > 1 and self._shape[-1] == self._shape[-2] > 2
+        if is_square and not self._diagonals[0] < 0 < self._diagonals[1]:
+            self._add_diagonals(_any(mask, tuple(range(mask.ndim - 2))), origin[-1] - origin[-2])
 
     def _add_flat(self, mask: Array, origin: Sequence[int]) -> None:
         packed = mask.tobytes()
@@ -142,6 +144,15 @@ class Locator:
         if first < last < first + 2 * self._count and self._is_telling((last - first + 1) / total, 2):
             return f"in flat indices {first} to {last}"
         return None
+
+
+def _with_long_rows(mask: Array) -> Array:
+    """The same mask, laid out so that numpy reduces it quickly."""
+    order = memory_order(mask.shape, mask.strides)
+    if mask.shape[order[-1]] >= SHORT_ROW:
+        return mask
+    order = longest_last(mask.shape, order)
+    return np.ascontiguousarray(mask.transpose(order)).transpose(np.argsort(order))
 
 
 def _any(mask: Array, axes: tuple[int, ...]) -> Array:

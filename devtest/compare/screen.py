@@ -8,7 +8,7 @@ import numpy as np
 
 from devtest.compare.rule import Rule
 from devtest.compare.scratch import Buffers
-from devtest.compare.verdicts import Array, fits_float64, same_values
+from devtest.compare.verdicts import EXACT_INTEGERS, Array, fits_float64, same_values
 
 # Each test costs more than the one before and clears more.
 EQUALITY, ABSOLUTE, FULL = range(3)
@@ -22,6 +22,15 @@ _Dtype = np.dtype[np.generic]
 
 
 @dataclass(frozen=True)
+class Sorting:
+    """The elements that need no judge, those of them that mismatch, and how many of those are NaN in actual only."""
+
+    settled: Array
+    wrong: Array | None = None
+    nans: int = 0
+
+
+@dataclass(frozen=True)
 class Screen:
     """The rule for one pair of dtypes, with tolerances shrunk by more than rounding can add to them."""
 
@@ -29,6 +38,8 @@ class Screen:
     work: _Dtype
     rtol: Array
     atol: Array
+    # No distance up to this one, as it is computed, can fail.
+    safe_distance: float
     is_complex: bool
     is_equality: bool
     has_wide_integers: bool
@@ -50,7 +61,7 @@ class Screen:
         if not self.is_equality:
             distance = np.subtract(left, right, distance, dtype=self.work)
             np.abs(distance, distance)
-            if effort <= ABSOLUTE and distance.item(distance.argmax()) <= self.atol.item():
+            if effort <= ABSOLUTE and distance.item(distance.argmax()) <= self.safe_distance:
                 return None, ABSOLUTE
             allowed = np.abs(right, allowed, dtype=self.work)
             # Strictly less: that leaves infinities in doubt, and covers a product that rounds up among the subnormals.
@@ -71,12 +82,12 @@ class Screen:
 
     @np.errstate(all="ignore")
     def sort_out(
-        self, actual: Array, expected: Array, records: tuple[float, float], buffers: Buffers
-    ) -> tuple[Array, Array] | None:
-        """For a tile that is largely wrong: the elements that are settled, and those of them that surely mismatch.
+        self, actual: Array, expected: Array, records: tuple[float, float], settle_nans: bool, buffers: Buffers
+    ) -> Sorting | None:
+        """For a tile that is largely wrong: settles the sure mismatches as well as the sure matches.
 
-        A mismatch is settled only if it is finite and beats neither of the `records`, which are an excess and a
-        relative excess. Returns None where this precision cannot tell.
+        A finite mismatch is settled only if it beats neither of the `records`, which are an excess and a relative
+        excess. Returns None where this precision cannot tell.
         """
         if self.is_complex or not all(x == 0 or _LEAST_TOLERANCE <= x <= _GREATEST_TOLERANCE for x in self.rule.floats):
             return None
@@ -90,11 +101,16 @@ class Screen:
         wrong &= past < _shrink(records[0] * (1 + TIE), self.work)
         if records[1] < math.inf:
             wrong &= past < np.multiply(magnitude, _shrink(records[1] * (1 + TIE), self.work), magnitude)
+        nans = 0
+        if settle_nans:
+            lost = (actual != actual) & (expected == expected)
+            nans = int(np.count_nonzero(lost))
+            wrong |= lost
         np.less(past, 0, settled)
         settled |= wrong
         if np.count_nonzero(settled) < settled.size * 0.99:
             settled |= same_values(actual, expected, self.rule)
-        return settled, wrong
+        return Sorting(settled, wrong, nans)
 
 
 @functools.lru_cache(maxsize=256)
@@ -110,6 +126,8 @@ def screen_for(rule: Rule, actual: _Dtype, expected: _Dtype) -> Screen:
         work,
         _shrink(rtol, work),
         _shrink(atol, work),
+        # Between integers the distance is exact, and often just atol.
+        min(atol, EXACT_INTEGERS / 2) if all(dtype.kind in "biu" for dtype in dtypes) else _shrink(atol, work).item(),
         is_complex,
         rule.is_equality,
         has_wide_integers=any(dtype.kind in "iu" and dtype.itemsize == 8 for dtype in dtypes),

@@ -1,6 +1,9 @@
 """Quick ways to a pass for the commonest comparisons on the CPU. None of them ever decides a failure."""
 
 import math
+import time
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -21,11 +24,29 @@ _SMALL = 2**13
 _MEDIUM = 2**17
 # From this many bytes, torch's threads beat numpy's one.
 _THREADED_BYTES = 2**21
-# Each threaded step can stall on a busy machine, so only what fits one buffer is done that way.
+# Floats that need a larger buffer than this are left to the sweep.
 _THREADED_BUFFER_BYTES = 2**24
 _PROBE = 2**10
 
 _HAS_EQUAL = frozenset(get_all_dtypes())
+
+
+class _Threads:
+    """Runs work on torch's threads, unless they have just stalled, as they do for milliseconds on a busy machine."""
+
+    _resting_until = 0.0
+
+    def passes(self, work: Callable[[], bool], size_in_bytes: int) -> bool:
+        start = time.monotonic()
+        if start < self._resting_until:
+            return False
+        passed = work()
+        if (seconds := time.monotonic() - start) > 1e-3 + size_in_bytes / 4e9:
+            self._resting_until = start + 100 * seconds
+        return passed
+
+
+_THREADS = _Threads()
 
 
 def passes_at_a_glance(actual: Dense, expected: Dense, rule: Rule) -> bool:
@@ -38,9 +59,11 @@ def passes_at_a_glance(actual: Dense, expected: Dense, rule: Rule) -> bool:
             if dtype in _HAS_EQUAL and torch.equal(actual, expected):
                 return True
         elif is_integral(dtype):
-            return _same_integers(actual, expected)
-        elif size > _MEDIUM:
-            return dtype is torch.float32 and _within_atol(actual, expected, rule)
+            if actual.nbytes < _THREADED_BYTES:
+                return all_set((to_array(actual) == to_array(expected)).ravel("K"))
+            return _THREADS.passes(partial(_same_integers, actual, expected), actual.nbytes)
+        elif dtype is torch.float32 and _THREADED_BYTES <= actual.nbytes <= _THREADED_BUFFER_BYTES:
+            return _THREADS.passes(partial(_within_atol, actual, expected, rule), actual.nbytes)
         if dtype is torch.float4_e2m1fn_x2:
             return False
     else:
@@ -56,6 +79,9 @@ def passes_at_a_glance(actual: Dense, expected: Dense, rule: Rule) -> bool:
 
 
 def _cleared_as_one_tile(actual: Array, expected: Array, rule: Rule) -> bool:
+    if not actual.flags.c_contiguous:
+        order = memory_order(actual.shape, actual.strides)
+        actual, expected = actual.transpose(order), expected.transpose(order)
     if not (actual.flags.c_contiguous and expected.flags.c_contiguous):
         return False
     buffers = scratch.borrow()
@@ -76,11 +102,9 @@ def _flattened(actual: torch.Tensor, expected: torch.Tensor) -> tuple[torch.Tens
 
 
 def _same_integers(actual: torch.Tensor, expected: torch.Tensor) -> bool:
-    if actual.nbytes < _THREADED_BYTES:
-        return all_set((to_array(actual) == to_array(expected)).ravel("K"))
     flat, per_word = _flattened(actual, expected), 8 // actual.itemsize
     if flat is None or any(values.storage_offset() % per_word for values in flat):
-        return False
+        return actual.dtype is torch.int64 and torch.equal(actual, expected)
     left, right = flat
     end = len(left) - len(left) % per_word
     if end < len(left) and not np.array_equal(to_array(left[end:]), to_array(right[end:])):
@@ -89,7 +113,7 @@ def _same_integers(actual: torch.Tensor, expected: torch.Tensor) -> bool:
 
 
 def _within_atol(actual: torch.Tensor, expected: torch.Tensor, rule: Rule) -> bool:
-    if not _THREADED_BYTES <= actual.nbytes <= _THREADED_BUFFER_BYTES or torch.get_num_threads() == 1:
+    if torch.get_num_threads() == 1:
         return False
     # torch.func forbids writing to a buffer from outside.
     if torch._C._are_functorch_transforms_active() or (flat := _flattened(actual, expected)) is None:

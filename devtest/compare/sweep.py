@@ -12,9 +12,9 @@ from devtest.compare.mismatches import Index, Mismatches
 from devtest.compare.patterns import unravel
 from devtest.compare.reading import BFLOAT16, FLOAT32, widened
 from devtest.compare.rule import Rule
-from devtest.compare.screen import EQUALITY, Screen, screen_for
+from devtest.compare.screen import EQUALITY, Screen, Sorting, screen_for
 from devtest.compare.tally import Tally
-from devtest.compare.tiles import Order, Tile, memory_order, rearranged, tiles
+from devtest.compare.tiles import Order, Tile, memory_order, rearranged, tiles, working_order
 from devtest.compare.verdicts import Array
 
 # The screen goes back to its cheapest test after this many tiles, in case the need for more was local.
@@ -37,16 +37,13 @@ class Sweep:
 
     def cover(self, actual: Array, expected: Array, origin: Index) -> None:
         screen = screen_for(self._rule, *(FLOAT32 if x.dtype == BFLOAT16 else x.dtype for x in (actual, expected)))
-        orders = [memory_order(values.shape, values.strides) for values in (actual, expected)]
-        # numpy is quickest along a long last axis, so the array that has the longer one keeps its order.
-        order = max(orders, key=lambda order: actual.shape[order[-1]])
+        order = working_order(actual, expected)
         ledger = None
         for tile, left, right in self._tiles(actual.transpose(order), expected.transpose(order)):
-            settled, wrong = self._screen(screen, left, right)
-            if settled is not None:
+            if sorting := self._screen(screen, left, right):
                 self._tally = self._tally or Tally(self._shape, self._rule)
                 ledger = ledger or _Ledger(self._tally, actual.shape, origin, order)
-                self._largely_wrong = ledger.enter(tile, left, right, settled, wrong) > left.size // 16
+                self._largely_wrong = ledger.enter(tile, left, right, sorting) > left.size // 16
         if ledger:
             ledger.close()
 
@@ -54,22 +51,21 @@ class Sweep:
         straight = tuple(range(actual.ndim))
         left_order, right_order = _crosswise_order(actual), _crosswise_order(expected)
         for tile in tiles(actual.shape, scratch.TILE, straight, left_order or right_order or straight):
-            # The order of one of the two is straight, so they never both need the buffer.
-            left = rearranged(actual[tile], left_order, self._buffers) if left_order else actual[tile]
-            right = rearranged(expected[tile], right_order, self._buffers) if right_order else expected[tile]
+            left = rearranged(actual[tile], left_order, self._buffers, "left") if left_order else actual[tile]
+            right = rearranged(expected[tile], right_order, self._buffers, "right") if right_order else expected[tile]
             yield tile, widened(left, self._buffers, "actual"), widened(right, self._buffers, "expected")
 
-    def _screen(self, screen: Screen, actual: Array, expected: Array) -> tuple[Array | None, Array | None]:
-        """The elements that need no judge (None if all pass), and those of them that are wrong (None if none)."""
-        records = self._tally.records if self._largely_wrong and self._tally else (0, 0)
-        if records[0] and (sorted_out := screen.sort_out(actual, expected, records, self._buffers)):
-            return sorted_out
+    def _screen(self, screen: Screen, actual: Array, expected: Array) -> Sorting | None:
+        """None if the whole tile passes."""
+        tally = self._tally if self._largely_wrong else None
+        if tally and (sorting := screen.sort_out(actual, expected, tally.records, tally.has_seen_nan, self._buffers)):
+            return sorting
         self._tiles_seen += 1
         effort = self._effort if self._tiles_seen % _RETRY else EQUALITY
         cleared, effort = screen.look(actual, expected, effort, self._buffers)
         if cleared is None:
             self._effort = effort
-        return cleared, None
+        return None if cleared is None else Sorting(cleared)
 
     def finish(self) -> Mismatches | None:
         self._buffers.give_back()
@@ -106,15 +102,15 @@ class _Ledger:
         self._waiting: list[_Doubts] = []
         self._waiting_size = 0
 
-    def enter(self, tile: Tile, actual: Array, expected: Array, settled: Array, wrong: Array | None) -> int:
+    def enter(self, tile: Tile, actual: Array, expected: Array, sorting: Sorting) -> int:
         """Returns how many elements of the tile are wrong or in doubt."""
         self._touched.append(tile[0])
-        known = 0
-        if wrong is not None:
-            known = self._tally.add_known(actual, wrong)
-            self._mask[tile] = wrong
+        settled, known = sorting.settled, 0
+        if sorting.wrong is not None:
+            known = self._tally.add_known(actual, sorting.wrong, sorting.nans)
+            self._mask[tile] = sorting.wrong
         doubtful = settled.size - int(np.count_nonzero(settled))
-        if wrong is None and doubtful > settled.size // 4:
+        if not known and doubtful > settled.size // 4:
             self._judge([_Doubts(tile, None, actual.reshape(-1), expected.reshape(-1))])
         elif doubtful:
             positions = np.flatnonzero(~settled)

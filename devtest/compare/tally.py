@@ -33,6 +33,10 @@ class Tally:
         least_shown = self._worst[-1][0] if len(self._worst) == WORST else 0
         return least_shown, self._worst_relative[0] if self._worst_relative else 0
 
+    @property
+    def has_seen_nan(self) -> bool:
+        return Special.NAN_IN_ACTUAL in self._specials
+
     def judge(self, actual: Array, expected: Array, index_of: Callable[[int], Index]) -> Array:
         """Takes two one-dimensional arrays, and returns the mask of their mismatches."""
 
@@ -48,7 +52,11 @@ class Tally:
                 self._note_specials(verdicts.special, sample)
         return mask
 
-    def add_known(self, actual: Array, mask: Array) -> int:
+    def add_known(self, actual: Array, mask: Array, nans: int = 0) -> int:
+        """Counts the mismatches under `mask`. `nans` of them are NaN in actual only, which needs `has_seen_nan`."""
+        if nans:
+            group = self._specials[Special.NAN_IN_ACTUAL]
+            self._specials[group.kind] = replace(group, count=group.count + nans)
         count = int(np.count_nonzero(mask))
         if count and (not self._count or self._constant is not None):
             first = actual.flat[int(mask.argmax())]

@@ -12,6 +12,7 @@ Order = tuple[int, ...]
 
 # Where two layouts disagree, a tile takes this many elements in the second's order, then fills up in the first's.
 _CROSSWISE_RUN = 256
+SHORT_ROW = 16
 
 
 def memory_order(shape: Sequence[int], strides: Sequence[int]) -> Order:
@@ -41,17 +42,37 @@ def _grow(extents: list[int], shape: Sequence[int], order: Order, limit: int, si
         size *= extents[axis]
 
 
-def rearranged(tile: Array, order: Order, buffers: Buffers) -> Array:
+def working_order(actual: Array, expected: Array) -> Order:
+    """The order of axes to compute in. numpy pays for every row, so the last axis should be long."""
+    shape = actual.shape
+    orders = [memory_order(shape, values.strides) for values in (actual, expected)]
+    order = max(orders, key=lambda order: shape[order[-1]])
+    if shape[order[-1]] >= SHORT_ROW or all(
+        values.transpose(order).flags.c_contiguous for values in (actual, expected)
+    ):
+        return order
+    return longest_last(shape, order)
+
+
+def longest_last(shape: Sequence[int], order: Order) -> Order:
+    longest = max(reversed(order), key=shape.__getitem__)
+    return (*(axis for axis in order if axis != longest), longest)
+
+
+def rearranged(tile: Array, order: Order, buffers: Buffers, name: str) -> Array:
     """A contiguous copy of a tile that lies in memory in `order`.
 
     It is first packed in its own order, with padded rows: transposing straight from strides that are a power of two
     evicts each cache line before its second use, and takes six times as long.
     """
+    result = buffers.array(name, tile.shape, tile.dtype)
     source = tile.transpose(order)
     row = source.shape[-1]
+    if row < SHORT_ROW:
+        result[...] = tile
+        return result
     padding = CACHE_LINE // tile.itemsize if row * tile.itemsize >= 2 * CACHE_LINE else 0
     packed = buffers.array("packed", (*source.shape[:-1], row + padding), tile.dtype)[..., :row]
     packed[...] = source
-    result = buffers.array("rearranged", tile.shape, tile.dtype)
     result.transpose(order)[...] = packed
     return result

@@ -74,8 +74,9 @@ def _judge_whole(actual: Array, expected: Array, rule: Rule) -> Verdicts:
         past[~finite] = 0
     if doubtful is not None and doubtful.any():
         accepted = _settle(actual[doubtful], expected[doubtful], rule)
-        rounded = past[doubtful]
-        past[doubtful] = np.where(accepted, 0, np.where(np.isfinite(rounded), np.fmax(rounded, _LEAST_FLOAT), np.inf))
+        # The ranking takes the most that rounding can have hidden, so that the advised tolerance covers it.
+        most = np.abs(past[doubtful]) + distance[doubtful] * ROUNDING + _LEAST_FLOAT
+        past[doubtful] = np.where(accepted, 0, np.where(np.isnan(most), np.inf, most))
     return Verdicts(past, np.divide(past, magnitude, out=magnitude), special)
 
 
@@ -110,8 +111,15 @@ def _errors(actual: Array, expected: Array) -> tuple[Array, Array]:
     if actual_rest is not None:
         difference += actual_rest
     if wide is np.complex128:
-        return np.hypot(difference.real, difference.imag), np.hypot(reference.real, reference.imag)
+        return _modulus(difference), _modulus(reference)
     return np.abs(difference, out=difference), np.abs(reference, out=reference)
+
+
+def _modulus(values: Array) -> Array:
+    """hypot is ten times slower, so it serves only where a square could overflow or underflow."""
+    modulus: Array = np.sqrt(np.square(values.real) + np.square(values.imag))
+    np.hypot(values.real, values.imag, out=modulus, where=~((modulus > 1e-140) & (modulus < 1e150)))
+    return modulus
 
 
 def _split(values: Array, wide: type) -> tuple[Array, Array | None]:

@@ -10,9 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from devtest import float8_types, get_all_dtypes, is_integral
-from devtest.compare import device, engine, scratch, sweep
+from devtest.compare import device, engine, scratch, shortcuts, sweep
 from devtest.compare.messages import passing_tolerance
 from devtest.compare.rule import Rule
+from devtest.compare.verdicts import Special
 from devtest.tensors.formats import SIGNED_OF_SIZE, integer_range
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:ComplexHalf")
@@ -148,7 +149,7 @@ def test_each_element_gets_the_exact_verdict_on_every_path(seed, dtypes, rule):
 @settings(seeded, max_examples=150)
 @given(st.integers(0, 2**32), PAIRS, RULES, st.permutations(range(3)), st.permutations(range(3)), st.booleans())
 def test_statistics_are_right_across_tiles_and_regions(seed, dtypes, rule, actual_order, expected_order, on_gpu):
-    shape = (3, 7, 10)
+    shape = (3, 7, 10) if seed % 2 else (2, 17, 16)
     actual, expected, truth = edge_case(seed, dtypes, rule, math.prod(shape))
     actual, expected = laid_out(actual.view(shape), actual_order), laid_out(expected.view(shape), expected_order)
     with pytest.MonkeyPatch.context() as patch:
@@ -163,6 +164,9 @@ def test_statistics_are_right_across_tiles_and_regions(seed, dtypes, rule, actua
     assert truth.count(False) <= (found.count if found else 0) <= truth.count(False) + truth.count(None)
     if found is None:
         return
+    wrong = [pair for *pair, ok in zip(numbers_in(actual), numbers_in(expected), truth, strict=True) if ok is False]
+    nans = sum(group.count for group in found.specials if group.kind == Special.NAN_IN_ACTUAL)
+    assert nans == sum(one != one and other == other for one, other in wrong)
     for sample in (*found.worst, *(group.example for group in found.specials)):
         assert truth[np.ravel_multi_index(sample.index, shape)] is not True
         assert repr([sample.actual]) == repr(numbers_in(actual[sample.index]))
@@ -178,7 +182,8 @@ def laid_out(tensor, order):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64, torch.uint8, torch.int64], ids=str)
 @pytest.mark.parametrize("size", [2**11 + 1, 2**13 + 1, 2**17, 2**17 + 1, 2**19 + 3, 2**21 + 5])
-def test_one_wrong_element_is_found_at_each_boundary(size, dtype):
+def test_one_wrong_element_is_found_at_each_boundary(monkeypatch, size, dtype):
+    monkeypatch.setattr(shortcuts._THREADS, "passes", lambda work, _: work())  # even on a busy machine
     expected = torch.ones(size, dtype=dtype)
     actual = expected.clone()
     rule = Rule(1e-6, 1e-5)
