@@ -52,6 +52,8 @@ from devtest.checker import Output as Output
 from devtest.checker import Tolerance as Tolerance
 from devtest.checker import Workspace as Workspace
 from devtest.checker import load_inputs as load_inputs
+from devtest.cli.lint import check_code_for_cuda_kernel_launches as check_code_for_cuda_kernel_launches
+from devtest.cli.lint import check_cuda_kernel_launches as check_cuda_kernel_launches
 from devtest.compare import FileCheck as FileCheck
 from devtest.compare import assert_allclose as assert_allclose
 from devtest.compare import assert_close as assert_close

@@ -152,7 +152,8 @@ def test_a_filter_that_leaves_nothing_passes_with_a_warning_and_runs_differ_in_s
     )
     assert found == {"linalg_cpu": "PASSED", "styled_cpu": "PASSED"}
     assert "selects none" in workspace.text("edges/styled_cpu", "test.warnings")
-    assert len({line for line in workspace.text("main/linalg_cpu").splitlines() if line.startswith("drew")}) == 4
+    logs = [workspace.text(f"main/linalg_cpu/run_{run}_of_2") for run in (1, 2)]
+    assert len({line for log in logs for line in log.splitlines() if line.startswith("drew")}) == 4
 
 
 def test_a_misspelt_dtype_fails_with_a_suggestion(workspace):
