@@ -31,6 +31,9 @@ def install(**facts):
         def visible_gpus(self):
             return [(str(index), name) for index, name in enumerate(facts.get("names", ()))]
 
+        def keep_to(self, indices):
+            self.leased = indices
+
         def free_memory(self):
             return 2**30
 

@@ -36,7 +36,16 @@ class CudaBackend(Backend):
 
     def keep_to(self, indices: Sequence[int]) -> None:
         """Gives cases only these GPUs. Unlike CUDA_VISIBLE_DEVICES, it works after CUDA has started."""
+        import torch
+
         self._leased = indices
+        torch.cuda.set_device(indices[0])
+
+    def holds_memory(self) -> bool:
+        """Whether this process has already put something on a GPU."""
+        import torch
+
+        return torch.cuda.is_initialized() and any(map(torch.cuda.memory_reserved, range(torch.cuda.device_count())))
 
     def is_present(self) -> bool:
         import torch

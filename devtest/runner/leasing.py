@@ -34,16 +34,19 @@ def lease_for_cases(cases: Iterable[Case]) -> Release:
     backend = registry.backends()["cuda"]
     if settings.current().target or not on_gpu or not isinstance(backend, CudaBackend):
         return lambda: None
-    leased, release = _lease([each for case in on_gpu for each in case.requirements], exclusive=False)
-    backend.keep_to(list(leased))
+    needs = [each for case in on_gpu for each in case.requirements]
+    # Tensors that were made at import are on the first GPU, so the cases must be too.
+    leased, release = _lease(needs, exclusive=False, only_first=backend.holds_memory())
+    if leased:
+        backend.keep_to(list(leased))
     return release
 
 
-def _lease(needs: Sequence[Requirement], exclusive: bool) -> tuple[dict[int, str], Release]:
+def _lease(needs: Sequence[Requirement], exclusive: bool, only_first: bool = False) -> tuple[dict[int, str], Release]:
     """The leased GPUs: each one's index in this process, and its word for CUDA_VISIBLE_DEVICES."""
     backend, per_gpu, count = registry.backends()["cuda"], settings.current().gpu_slots, max(1, gpus_needed(needs))
     visible = backend.visible_gpus() if per_gpu and isinstance(backend, CudaBackend) else []
-    names = list(dict.fromkeys(name for _, name in visible))
+    names = list(dict.fromkeys(name for _, name in visible))[: count if only_first else None]
     if len(names) < count:
         return {}, lambda: None  # The check of the hardware says so.
     exclusive |= any(each.fact == "gpu_memory" and each.low > 0 and not each.negated for each in needs)

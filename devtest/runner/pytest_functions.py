@@ -77,7 +77,11 @@ def adopt(item: pytest.Function, case: Case, name: str) -> None:
             return own_process.run(str(item.path), name, case.home)
         instance = [item.instance] if inspect.ismethod(original) else []
         class_marks(item.cls).raise_if_skipped(case.device, tuple(instance), case.all_arguments())
-        return function(*instance, **{**fixtures, **case.all_arguments()})
+        # Some are there only for its fixtures.
+        ours = {
+            key: value for key, value in case.all_arguments().items() if key in fixtures or key not in item.funcargs
+        }
+        return function(*instance, **{**fixtures, **ours})
 
     # Left as it is where possible: other plugins look at an async function, or at Hypothesis's.
     if case.name != item.name or is_delegated or class_marks(item.cls).late_skips:
