@@ -20,4 +20,4 @@ def devtest_repositories(plugins = [], pools = {}, use_existing_python = True, *
     # buildifier: disable=canonical-repository
     repositories([Label("@@" + plugin.lstrip("@")) for plugin in plugins], pools.items(), **hardware)
     if use_existing_python:
-        native.register_toolchains("@devtest_python//:toolchain")
+        native.register_toolchains("@devtest_python//:all")

@@ -36,10 +36,14 @@ _stand_in = repository_rule(
 )
 
 def offline_rule_sets(name = ""):
-    """Defines `rules_cc`, `rules_python` and `bazel_skylib` with no download.
+    """Defines `rules_cc`, `rules_python` and `bazel_skylib` with no download. One that is already defined stays.
 
     Args:
       name: unused; the repositories' names are fixed.
     """
+    if not native.bazel_version.startswith("7."):
+        fail("devtest: offline_rule_sets() needs the rules built into Bazel 7, and this is Bazel %s. " % native.bazel_version +
+             "Use MODULE.bazel, or define the real rules_cc and rules_python instead.")
     for repository, files in _FILES.items():
-        _stand_in(name = repository, files = files)
+        if not native.existing_rule(repository):
+            _stand_in(name = repository, files = files)
