@@ -14,6 +14,15 @@ from devtest.tensors.groups import integral_types_and, is_integral
 _HAS_EQ = integral_types_and(torch.bool)
 
 
+def bytes_per_element(actual: torch.dtype, expected: torch.dtype, rule: Rule) -> int:
+    """About how much memory `cleared` holds at its peak."""
+    if actual == expected and is_integral(actual) and rule.is_equality:
+        return 1
+    if actual.is_complex or expected.is_complex:
+        return 96
+    return 48 if actual.is_floating_point and expected.is_floating_point else 64
+
+
 def regions_in_doubt(actual: torch.Tensor, expected: torch.Tensor, regions: Sequence[Tile], rule: Rule) -> list[Tile]:
     """The regions that may hold a mismatch. It synchronizes once."""
     actual, expected = actual.detach(), expected.detach()
@@ -35,7 +44,7 @@ def cleared(actual: torch.Tensor, expected: torch.Tensor, rule: Rule) -> torch.T
     wide = torch.complex128 if actual.is_complex() or expected.is_complex() else torch.float64
     left, right = actual.to(wide), expected.to(wide)
     rtol, atol = rule.floats
-    if any(whole) and not (all(whole) and rtol == 0 and atol < EXACT_INTEGERS):
+    if any(whole) and not (all(whole) and rtol == 0 and rule.atol == atol < EXACT_INTEGERS):
         rtol, atol = rtol * (1 - ROUNDING), atol * (1 - ROUNDING)
     if rule.by_parts and wide.is_complex:
         result = _close(left.real, right.real, rtol, atol, rule) & _close(left.imag, right.imag, rtol, atol, rule)

@@ -14,8 +14,7 @@ from devtest.compare.tiles import Tile, memory_order, tiles
 # Elements per region, where they are read in place, and where they must be widened or fetched from a device.
 REGION = 2**21
 COPIED_REGION = 2**19
-# On a GPU the rule holds about 48 bytes for each element, or twice that for complex numbers.
-DEVICE_REGION = 2**20
+DEVICE_BYTES = 48 * 2**20
 
 
 def find_mismatches(actual: Dense, expected: Dense, rule: Rule) -> Mismatches | None:
@@ -54,7 +53,7 @@ def _regions(actual: Dense, expected: Dense, rule: Rule) -> list[Tile]:
     """The regions that the host has to look at."""
     orders = [memory_order(values.shape, strides_of(values)) for values in (actual, expected)]
     if isinstance(actual, torch.Tensor) and isinstance(expected, torch.Tensor) and _share_a_gpu(actual, expected):
-        limit = DEVICE_REGION // 2 if actual.is_complex() or expected.is_complex() else DEVICE_REGION
+        limit = DEVICE_BYTES // device.bytes_per_element(actual.dtype, expected.dtype, rule)
         return device.regions_in_doubt(actual, expected, list(tiles(actual.shape, limit, *orders)), rule)
     return list(tiles(actual.shape, COPIED_REGION if needs_copy(actual) or needs_copy(expected) else REGION, *orders))
 

@@ -12,7 +12,7 @@ import torch
 
 from devtest.compare import literals
 from devtest.compare.engine import find_mismatches
-from devtest.compare.messages import Dtypes, describe
+from devtest.compare.messages import Dtypes, describe, show
 from devtest.compare.mismatches import Mismatches, Sample
 from devtest.compare.options import Options
 from devtest.compare.patterns import unravel
@@ -54,7 +54,7 @@ def _compare_numbers(actual: Number, expected: Number, options: Options) -> Prob
         return None
     dtypes = (literals.dtype_of_number(actual), literals.dtype_of_number(expected))
     if torch.bool in dtypes:
-        return f"Booleans mismatch: {actual} is not {expected}"
+        return f"Booleans mismatch: {show(actual)} is not {show(expected)}"
     # As in PyTorch, a Python float has float64's tolerances in assert_close alone.
     left, right = dtypes if options.door == "close" else (_SINGLE_PRECISION.get(dtype, dtype) for dtype in dtypes)
     return _judge_numbers(actual, expected, options.rule(left, right), dtypes)
@@ -149,5 +149,5 @@ def _have_equality(actual: object, expected: object) -> bool:
 
 
 def _brief(value: object) -> str:
-    text = repr(value)
+    text = show(value) if type(value) is int else repr(value)  # repr refuses a very long integer
     return text if len(text) <= 200 else text[:200] + "..."

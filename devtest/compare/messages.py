@@ -55,7 +55,7 @@ def _tensor_details(found: Mismatches, rule: Rule, dtypes: Dtypes) -> Iterator[s
     if found.pattern:
         yield f"Where: {found.pattern}"
     if found.constant is not None and found.count > 2 and dtypes[0] != torch.bool:
-        yield f"Actual is {_value(found.constant, dtypes)} at every mismatch"
+        yield f"Actual is {show(found.constant, dtypes)} at every mismatch"
     for group in found.specials:
         actual, expected = _values(group.example, dtypes)
         yield f"{_SPECIALS[group.kind]}: {group.count}, as at index {group.example.index}: {actual} for {expected}"
@@ -110,11 +110,13 @@ def _share(count: int, total: int) -> str:
 
 
 def _values(sample: Sample, dtypes: Dtypes) -> tuple[str, str]:
-    return _value(sample.actual, dtypes), _value(sample.expected, dtypes)
+    actual, expected = show(sample.actual, dtypes), show(sample.expected, dtypes)
+    # The shortest digits of a float32 can be those of another Python float.
+    return (show(sample.actual), show(sample.expected)) if actual == expected else (actual, expected)
 
 
-def _value(value: Number, dtypes: Dtypes) -> str:
-    """With enough digits to tell it from any other value of either dtype."""
+def show(value: Number, dtypes: Sequence[torch.dtype] = (torch.float64,)) -> str:
+    """A number of any size, with enough digits to tell it from any other value of these dtypes."""
     if isinstance(value, float | complex):
         if all(dtype in FLOAT_FORMATS and FLOAT_FORMATS[dtype].fraction_bits <= 23 for dtype in dtypes):
             with np.errstate(all="ignore"):
@@ -124,14 +126,14 @@ def _value(value: Number, dtypes: Dtypes) -> str:
         return repr(value)
     if max(abs(value.numerator), value.denominator) < _LONGEST_INTEGER:
         return str(value)
-    return _amount(value, 20)
+    return _amount(value, 20) + (f" (ends in {abs(value) % 10**12:012})" if isinstance(value, int) else "")
 
 
 def _errors(sample: Sample, dtypes: Dtypes) -> tuple[str, ...]:
     """The absolute and relative error and, if there are floats, the error in ulps of the coarser dtype."""
     distance, magnitude = exact_error(sample.actual, sample.expected)
     is_whole = isinstance(sample.actual, int) and isinstance(sample.expected, int)
-    absolute = _value(distance, dtypes) if is_whole else _amount(distance, 6)
+    absolute = show(distance) if is_whole else _amount(distance, 6)
     errors = (absolute, _amount(distance / magnitude, 3) if magnitude else "inf")
     formats = [FLOAT_FORMATS[dtype] for dtype in dtypes if dtype in FLOAT_FORMATS]
     if not formats:

@@ -55,6 +55,8 @@ def to_array(values: Dense) -> Array:
     if values.dtype in _WIDENED:
         values = (values.detach() if values.requires_grad else values).to(dtype=_WIDENED[values.dtype])
     if values.is_conj() or values.is_neg() or not _has_memory(values):
+        if isinstance(values, torch._subclasses.FakeTensor):
+            raise TypeError("a FakeTensor has no values to compare: compare its shape, dtype and strides")
         values = torch.zeros(values.shape, dtype=values.dtype, device="cpu").copy_(values.detach())
         if not _has_memory(values):
             return _through_python(values)

@@ -121,13 +121,14 @@ def screen_for(rule: Rule, actual: _Dtype, expected: _Dtype) -> Screen:
     rtol, atol = rule.floats
     if is_complex and not rule.by_parts:
         atol *= 0.7  # parts that are each within atol / sqrt(2) make a modulus within atol
+    # Between integers the distance is exact, and often just atol.
+    is_whole = all(dtype.kind in "biu" for dtype in dtypes)
     return Screen(
         rule,
         work,
         _shrink(rtol, work),
         _shrink(atol, work),
-        # Between integers the distance is exact, and often just atol.
-        min(atol, EXACT_INTEGERS / 2) if all(dtype.kind in "biu" for dtype in dtypes) else _shrink(atol, work).item(),
+        math.floor(min(rule.atol, EXACT_INTEGERS / 2)) if is_whole else _shrink(atol, work).item(),
         is_complex,
         rule.is_equality,
         has_wide_integers=any(dtype.kind in "iu" and dtype.itemsize == 8 for dtype in dtypes),

@@ -130,6 +130,8 @@ EVERY_DOOR = [
     (FAILS, 10**5000 + 2, 10**5000, {"rtol": 0, "atol": 1}),
     (PASSES, 10**5000 + 2, 10**5000, {"rtol": 1e-300, "atol": 0}),
     (FAILS, 10**400, inf, {}),
+    (FAILS, True, 10**5000, {}),
+    (FAILS, None, 10**5000, {}),
     (FAILS, 10**400, 1j, {}),
     (PASSES, Fraction(1, 3), 1 / 3, {}),
     (FAILS, Fraction(1, 3), 1 / 3, EXACT),

@@ -1,6 +1,7 @@
 """The engine against arithmetic in fractions, at the edge of the tolerance."""
 
 import math
+import types
 from fractions import Fraction
 
 import numpy as np
@@ -155,9 +156,10 @@ def test_statistics_are_right_across_tiles_and_regions(seed, dtypes, rule, actua
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(scratch, "TILE", 5 + seed % 23)
         patch.setattr(sweep, "_BATCH", 6)
-        for name in ("REGION", "COPIED_REGION", "DEVICE_REGION"):
+        for name in ("REGION", "COPIED_REGION"):
             patch.setattr(engine, name, 30 + seed % 90)
         if on_gpu:
+            patch.setattr(engine, "DEVICE_BYTES", 4000)
             patch.setattr(engine, "_share_a_gpu", lambda *_: True)
             patch.setattr(engine, "needs_copy", lambda _: True)
         found = engine.survey(actual, expected, rule)
@@ -174,6 +176,13 @@ def test_statistics_are_right_across_tiles_and_regions(seed, dtypes, rule, actua
         if (needed := passing_tolerance(found, rule, name)) is not None:
             looser = Rule(**{"rtol": rule.rtol, "atol": rule.atol, name: needed}, by_parts=rule.by_parts)
             assert not getattr(engine.survey(actual, expected, looser), "worst", ())
+
+
+def test_threads_rest_after_a_stall(monkeypatch):
+    clock = iter([0, 0.0001, 1, 1.01, 1.5, 3, 3.0001])
+    monkeypatch.setattr(shortcuts, "time", types.SimpleNamespace(monotonic=lambda: next(clock)))
+    threads = shortcuts._Threads()
+    assert [threads.passes(lambda: True, 2**21) for _ in range(4)] == [True, True, False, True]
 
 
 def laid_out(tensor, order):

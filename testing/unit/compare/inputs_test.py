@@ -87,6 +87,13 @@ def test_lazy_bits_count():
     assert_close(torch._efficientzerotensor(4)[1:], torch.full((3,), 1e-9))
 
 
+def test_fake_tensors_are_refused():
+    with torch._subclasses.FakeTensorMode():
+        fake = torch.ones(2)
+    with pytest.raises(TypeError, match="no values"):
+        assert_close(fake, fake)
+
+
 def test_inside_torch_func():
     outside = torch.ones(2**19)
 
@@ -265,6 +272,25 @@ def test_verdicts_are_torchs_away_from_the_edge(dtype):
             options = dict(zip(flags, settings, strict=True), **tolerances)
             theirs = passes(torch.testing.assert_close, actual, expected, **options)
             assert passes(assert_close, actual, expected, **options) == theirs, (actual, options)
+
+
+def test_distributed_tensors():
+    from torch.distributed.tensor import DeviceMesh, DTensor, Replicate, Shard
+
+    # The fake backend opens no connection.
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    try:
+        mesh = DeviceMesh("cpu", [0, 1])
+        ones, zeros = (DTensor.from_local(local, mesh, [Shard(0)]) for local in (torch.ones(2), torch.zeros(2)))
+        assert_close([ones], [ones.clone()])
+        assert "2 / 2" in failure(ones, zeros)
+        assert "placements" in failure(ones, DTensor.from_local(torch.ones(4), mesh, [Replicate()]))
+        with pytest.raises(TypeError, match="full_tensor"):
+            assert_close(ones, torch.ones(4))
+    finally:
+        torch.distributed.destroy_process_group()
 
 
 def test_importing_loads_no_more_of_torch():

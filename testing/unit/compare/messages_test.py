@@ -46,6 +46,11 @@ def test_integer_distances_are_true():
     assert "Would pass with atol=3," in message(tensor([4, 1]), tensor([1, 1]))
 
 
+def test_different_values_never_look_the_same():
+    assert "0.10000000149011612" in message(tensor([0.1]), [0.1], rtol=0, atol=0)
+    assert "ends in 000000000007" in message(10**5000 + 7, 10**5000)
+
+
 def test_a_share_is_never_rounded_to_none_or_all():
     few = torch.zeros(2_000_000)
     few[:2] = 1
