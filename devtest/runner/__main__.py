@@ -6,7 +6,7 @@ import sys
 from devtest.runner.main import run_files
 
 if __name__ == "__main__":
-    files = list(itertools.takewhile(lambda word: word.endswith(".py"), sys.argv[1:]))
+    files = list(itertools.takewhile(lambda word: word.endswith((".py", ".bin")), sys.argv[1:]))
     if not files and "--help" not in sys.argv:
         sys.exit("usage: python -m devtest.runner FILE.py... [FLAGS] [CASE...]")
     run_files(files, sys.argv[1 + len(files) :])

@@ -117,7 +117,7 @@ class Supervisor:
         if end and not status and not cause:
             self.has_run_exit_handlers = was_forked and not self._spared and not end.wants_successor
             return ""
-        return f"{cause or _describe_exit(status)}\n{_without_runner(self._read_stacks())}".strip()
+        return f"{cause or describe_exit(status)}\n{_without_runner(self._read_stacks())}".strip()
 
     def _forked(self) -> NoReturn:
         self._restore_signals()
@@ -209,7 +209,7 @@ def _interruption(number: int) -> str:
     return f"the run was stopped by {name}" + " (as Bazel does at a timeout)" * (number == signal.SIGTERM)
 
 
-def _describe_exit(status: int) -> str:
+def describe_exit(status: int) -> str:
     if not os.WIFSIGNALED(status):
         return f"its process exited early, with status {os.WEXITSTATUS(status)}"
     number = os.WTERMSIG(status)

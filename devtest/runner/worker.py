@@ -62,15 +62,19 @@ def _run(sources: Sequence[str | ModuleType], arguments: Sequence[str], journal:
     if target := settings.current().target:
         routing.require_hardware(target)
 
-    def parse_flags() -> None:
-        _parse_remaining_flags(arguments)
+    def parse_flags(words: Sequence[str] = arguments) -> None:
+        _parse_remaining_flags(words)
         if stacks is not None:
             faulthandler.enable(stacks)
 
     recorder = Recorder(journal)
     files = [each if isinstance(each, str) else getattr(each, "__file__", "") for each in sources]
     is_importing = True
-    if any(map(loading.is_pytest_style, files)):
+    if files[0].endswith(".bin"):
+        from devtest.runner import gtest_engine
+
+        gtest_engine.run(files[0], arguments, parse_flags, recorder)
+    elif any(map(loading.is_pytest_style, files)):
         from devtest.runner import pytest_engine
 
         pytest_engine.run(files, parse_flags, recorder)

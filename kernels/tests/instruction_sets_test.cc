@@ -1,0 +1,74 @@
+// The CPU's loops under each instruction set that this processor has: the other tests see only the best.
+#include "kernels/cpu/elements.h"
+#include "kernels/cpu/vectors.h"
+#include "kernels/tests/convolution_case.h"
+
+namespace kernels::cpu {
+namespace {
+
+class InstructionSets : public testing::TestWithParam<InstructionSet> {
+ protected:
+  void SetUp() override {
+    if (GetParam() > best_) GTEST_SKIP() << "this processor lacks these instructions";
+    instruction_set = GetParam();
+  }
+  void TearDown() override { instruction_set = best_; }
+
+  const KernelsContext context = context_under_test();
+
+ private:
+  const InstructionSet best_ = instruction_set;
+};
+
+std::string name_of(const testing::TestParamInfo<InstructionSet>& info) {
+  return std::array{"baseline", "avx2", "avx512"}[info.index];
+}
+
+INSTANTIATE_TEST_SUITE_P(, InstructionSets,
+                         testing::Values(InstructionSet::kBaseline, InstructionSet::kAvx2, InstructionSet::kAvx512),
+                         name_of);
+
+bool same(double a, double b) { return std::isnan(a) ? std::isnan(b) : a == b && std::signbit(a) == std::signbit(b); }
+
+// Widens every value. Narrows it too, with the tie above it, and the floats on either side of that.
+template <class T>
+void check_conversions(Format format) {
+  std::vector<T> every(1 << 16);
+  for (size_t i = 0; i < every.size(); ++i) every[i] = static_cast<T>(i);
+  std::vector<float> wide(every.size()), probes{1e38f, -3.4e38f, 1e-45f, 65520.f, 65519.99f};
+  convert(every.data(), every.size(), wide.data());
+  for (size_t i = 0; i < every.size(); ++i) {
+    ASSERT_TRUE(same(wide[i], format.decode(i))) << "widening " << i;
+    const float tie = (format.decode(i) + format.decode(i + 1)) / 2;
+    probes.insert(probes.end(), {wide[i], tie, std::nextafter(tie, 0.f), std::nextafter(tie, 2 * tie)});
+  }
+  std::vector<T> narrow(probes.size());
+  convert(probes.data(), probes.size(), narrow.data());
+  for (size_t i = 0; i < probes.size(); ++i) {
+    ASSERT_TRUE(same(format.decode(static_cast<uint16_t>(narrow[i])), format.round(probes[i]))) << probes[i];
+  }
+}
+
+TEST_P(InstructionSets, Conversions) {
+  check_conversions<Float16>(kFloat16);
+  check_conversions<Bfloat16>(kBfloat16);
+}
+
+TEST_P(InstructionSets, Loops) {
+  constexpr int64_t kSize = 1100;
+  for (const Format format : {kFloat32, kFloat64, kFloat16, kBfloat16}) {
+    Values left = small_integers(kSize);
+    left[700] = 9;
+    const Tensor a(format, {kSize}, left, 1), out(format, {kSize}), scalar(format, {});
+    ASSERT_OK(kernels_fill(&context, out, -1));
+    ASSERT_OK(kernels_elemwise_max(&context, a, out, out));
+    ASSERT_OK(kernels_add_striped_batch(&context, a, out, 0, 5));
+    EXPECT_TRUE(out.holds(generate(kSize, [&](int64_t i) { return std::max(left[i], -1.0) + 5 * left[i]; })));
+    ASSERT_OK(kernels_reduce_max(&context, a, scalar, nullptr));
+    EXPECT_TRUE(scalar.holds_only(9));
+    for (int i = 0; i < 30; ++i) random_convolution().check(context, format, i % 3, "matmul");
+  }
+}
+
+}  // namespace
+}  // namespace kernels::cpu

@@ -1,0 +1,83 @@
+// Runs on the CPU the shared code that only the CUDA back end calls.
+#include "kernels/shared/backend.h"
+#include "kernels/shared/matmul_convolution.h"
+#include "kernels/tests/convolution_case.h"
+
+namespace kernels {
+namespace {
+
+// The CPU's GEMM around the bodies of CUDA's unfold and scatter kernels, which it calls once for each thread.
+struct ThreadByThread final : KernelsBackend {
+  using Extreme = kernels::Extreme;
+  static constexpr int64_t kGridRows = 2;
+
+  const KernelsBackend& cpu = *kernels_cpu();
+  int64_t panel_bytes;
+
+  explicit ThreadByThread(int64_t panel_bytes) : panel_bytes(panel_bytes) {}
+
+  void unfold(Stream, Dtype, const Window& window, const void* tensor, Range columns, void* panel) const override {
+    for (int64_t i = 0; i < columns.size() * kGridRows; ++i) {
+      unfold_column(window, static_cast<const float*>(tensor), columns, static_cast<float*>(panel), i / kGridRows,
+                    i % kGridRows, kGridRows);
+    }
+  }
+  void scatter(Stream, Dtype, const Window& window, const void* panel, Range columns, void* tensor) const override {
+    for (int64_t i = 0; i < columns.size() * kGridRows; ++i) {
+      scatter_column(window, static_cast<const float*>(panel), columns, static_cast<float*>(tensor), i / kGridRows,
+                     i % kGridRows, kGridRows);
+    }
+  }
+  PanelPolicy panel_policy(Dtype dtype) const override { return {dtype, panel_bytes, 1, 1, 1}; }
+  const std::vector<ConvAlgorithm>& conv_algorithms() const override { return cpu.conv_algorithms(); }
+  void gemm(Stream stream, const Gemm& gemm) const override { cpu.gemm(stream, gemm); }
+  void fill(Stream stream, Dtype dtype, int64_t size, double value, void* out) const override {
+    cpu.fill(stream, dtype, size, value, out);
+  }
+
+  // A convolution with one lane needs none of these.
+  void scale(Stream, Dtype, int64_t, double, void*) const override { FAIL(); }
+  void copy(Stream, int64_t, const void*, void*) const override { FAIL(); }
+  void elemwise_max(Stream, Dtype, int64_t, const void*, const void*, void*) const override { FAIL(); }
+  int64_t reduce_workspace(Dtype, int64_t) const override { return 0; }
+  void reduce(Stream, Extreme, Dtype, int64_t, const void*, void*, void*, int64_t) const override { FAIL(); }
+  void add_stripes(Stream, Dtype, Stripes, const void*, void*) const override { FAIL(); }
+};
+
+TEST(GpuThreads, ComputeEveryConvolution) {
+  for (const int64_t panel_bytes : {int64_t{1}, int64_t{3000}, kMatmulWorkspaceBudget}) {
+    const ThreadByThread backend(panel_bytes);
+    for (int i = 0; i < 300 && !HasFailure(); ++i) {
+      random_convolution().check({&backend, nullptr}, kFloat32, i % 3, "matmul");
+    }
+  }
+}
+
+TEST(VectorSplit, CoversEachElementOnceWithAlignedVectors) {
+  alignas(16) const uint16_t array[64] = {};
+  for (int64_t size = 1; size < 40; ++size) {
+    for (int first = 0; first < 16; ++first) {
+      for (int second = 0; second < 16; ++second) {
+        const VectorSplit split = split_into_vectors({array + first, array + second}, size, 2, 16);
+        std::vector<int> visits(size);
+        for (int64_t i = 0; i < split.singles(); ++i) ++visits.at(split.single(i));
+        for (int64_t i = 0; i < split.vectors; ++i) {
+          ASSERT_EQ((first + split.vector(i)) % 8 + (second + split.vector(i)) % 8, 0);
+          for (int j = 0; j < 8; ++j) ++visits.at(split.vector(i) + j);
+        }
+        ASSERT_EQ(visits, std::vector<int>(size, 1));
+        ASSERT_TRUE(first % 8 != second % 8 || split.singles() < 16);
+      }
+    }
+  }
+}
+
+TEST(Heuristic, PrefersCudnnFrom7500) {
+  const ConvAlgorithm cudnn{"cudnn", nullptr, nullptr};
+  EXPECT_STREQ(by_preference(matmul_algorithm(), cudnn, 7402)[0].name, "matmul");
+  EXPECT_STREQ(by_preference(matmul_algorithm(), cudnn, 7500)[0].name, "cudnn");
+  EXPECT_STREQ(by_preference(matmul_algorithm(), cudnn, 91900)[0].name, "cudnn");
+}
+
+}  // namespace
+}  // namespace kernels
