@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import time
+import traceback
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from types import ModuleType
 from typing import NoReturn
 
 from devtest import settings
-from devtest.runner import console, flags, junit, processes, supervisor, verdict, worker
+from devtest.runner import console, exiting, flags, junit, processes, supervisor, verdict, worker
 from devtest.runner.journal import CaseId, Journal, Refused
 from devtest.settings import UsageError
 
@@ -22,7 +23,17 @@ from devtest.settings import UsageError
 def run_tests(argv: Sequence[str] | None = None) -> None:
     """Runs the cases of the file that Python was started on, and exits. `argv` is as `sys.argv`."""
     if not worker.is_importing:
-        _main([sys.modules["__main__"]], (sys.argv if argv is None else argv)[1:])
+        _main([_main_module()], (sys.argv if argv is None else argv)[1:])
+
+
+def _main_module() -> ModuleType:
+    """cProfile and its like run a script under the name `__main__`, but keep that entry of sys.modules for themselves."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    script = next((frame.f_globals for frame in frames if frame.f_globals.get("__name__") == "__main__"), None)
+    if script is not None and script is not vars(sys.modules["__main__"]):
+        sys.modules["__main__"] = ModuleType("__main__")
+        vars(sys.modules["__main__"]).update(script)
+    return sys.modules["__main__"]
 
 
 def run_files(files: Sequence[str], arguments: Sequence[str]) -> NoReturn:
@@ -32,7 +43,7 @@ def run_files(files: Sequence[str], arguments: Sequence[str]) -> NoReturn:
 def _main(sources: Sequence[str | ModuleType], arguments: Sequence[str]) -> NoReturn:
     start = time.perf_counter()
     gc.freeze()
-    journal, stopped_because = Journal(), ""
+    journal, stopped_because, has_run_exit_handlers = Journal(), "", False
     _touch("TEST_SHARD_STATUS_FILE")
     unfinished = _touch("TEST_PREMATURE_EXIT_FILE")
     try:
@@ -45,13 +56,16 @@ def _main(sources: Sequence[str | ModuleType], arguments: Sequence[str]) -> NoRe
         if _can_supervise(sources):
             running = supervisor.Supervisor(work, journal)
             stopped_because = running.run()
-            if running.has_run_exit_handlers:
-                _forget_exit_handlers()
+            has_run_exit_handlers = running.has_run_exit_handlers
         else:
             work(journal, None)
     exit_code = _conclude(sources, journal, stopped_because, time.perf_counter() - start)
     if unfinished:
         unfinished.unlink()
+    if has_run_exit_handlers:
+        if not exiting.would_be_caught(sys._getframe(1)):
+            exiting.exit_at_once(exit_code)
+        _forget_exit_handlers()
     sys.exit(exit_code)
 
 

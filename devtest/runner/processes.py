@@ -10,6 +10,8 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import NoReturn
 
+from devtest.runner import exiting
+
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -41,8 +43,7 @@ def fork(work: Callable[[], NoReturn]) -> int | None:
     A child has none of them, and would wait for ever for torch's pool, or for CUDA. Only a fork can tell, since
     OpenBLAS stops its own threads for one.
     """
-    sys.stdout.flush()
-    sys.stderr.flush()
+    exiting.flush_files()
     gate_out, gate_in = os.pipe()
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         pid = os.fork()

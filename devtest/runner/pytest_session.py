@@ -1,6 +1,7 @@
 """What the pytest plugin does once a session turns out to hold devtest's cases."""
 
 import functools
+import gc
 import os
 import sys
 import unittest
@@ -45,6 +46,8 @@ def begin(session: pytest.Session, items: list[pytest.Item]) -> None:
     getattr(config, "workeroutput", {})["devtest_notes"] = config.stash[NOTES]
     if not own_process.is_provided:
         lifecycle.crash_log = os.dup(2)  # The real one: pytest captures 2 while a case runs.
+    # Otherwise every full collection, and pytest makes several at exit, looks through all of torch.
+    gc.freeze()
     config.pluginmanager.register(_Hooks(is_driven))
 
 

@@ -7,14 +7,13 @@ import os
 import re
 import select
 import signal
-import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 from devtest import settings
-from devtest.runner import console, processes
+from devtest.runner import console, exiting, processes
 from devtest.runner.journal import Ended, Journal, Result, Status
 
 MAX_CRASHES = 10
@@ -35,7 +34,7 @@ def become_worker_if_asked(work: Work) -> None:
 
 
 def _be_worker(work: Work, journal: Journal, stacks: int, owns_exit_handlers: bool) -> NoReturn:
-    status, real_exit = 1, os._exit
+    status = 1
     try:
         processes.die_with_parent()
         faulthandler.register(_SHOW_STACK, stacks)
@@ -51,11 +50,7 @@ def _be_worker(work: Work, journal: Journal, stacks: int, owns_exit_handlers: bo
     except BaseException:
         os.write(stacks, traceback.format_exc().encode(errors="replace"))
     finally:
-        # Taking Python and torch apart would take longer than most test files do.
-        for stream in (sys.stdout, sys.stderr, sys.__stdout__):
-            with contextlib.suppress(Exception):
-                stream.flush()  # type: ignore[union-attr]
-        real_exit(status)
+        exiting.exit_at_once(status)
 
 
 class Supervisor:

@@ -14,7 +14,8 @@ OURS = 'py_device_test(name = "t%d" % n, srcs = ["case.py"])'
 PLAIN = 'py_test(name = "t%d_%s" % (n, device), srcs = ["case.py"], main = "case.py", deps = ["@devtest//devtest"])'
 FILES = {
     "one/BUILD": LOADS
-    + 'py_device_test(name = "case", srcs = ["case.py"], devices = ["cpu"])\npy_test(name = "plain", srcs = ["plain.py"])',
+    + 'py_device_test(name = "case", srcs = ["case.py"], devices = ["cpu"])\n'
+    + 'py_test(name = "plain", srcs = ["plain.py"])',
     "one/plain.py": "import torch",
     "one/case.py": """
         import devtest, torch

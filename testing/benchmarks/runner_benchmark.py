@@ -56,8 +56,8 @@ def run() -> Iterator[Result]:
         yield Result("one of its 8 shards", *best_times(shard, rounds=1))
 
         # The runner does without a supervisor when it is called from another thread.
-        in_thread = "import runpy, threading; threading.Thread(target=runpy.run_path, args=('ours_10000.py', {}, '__main__')).start()"
-        unsupervised = python(folder, "-c", in_thread)
+        call = "lambda: runpy.run_path('ours_10000.py', run_name='__main__')"
+        unsupervised = python(folder, "-c", f"import runpy, threading; threading.Thread(target={call}).start()")
         yield race("10000 cases with crash recovery, and without", python(folder, "ours_10000.py"), unsupervised, 0.95)
 
         for command in (["--help"], ["report", "--help"], ["lint", "--help"]):

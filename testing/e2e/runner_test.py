@@ -133,6 +133,29 @@ def test_fixtures_subtests_and_load_tests(module, run_file):
     assert re.findall("at exit: .*", result.stdout) == ["at exit: ['module']"]
 
 
+def test_nothing_that_was_written_is_lost_or_doubled_at_exit(module, python, tmp_path):
+    module("""
+        log = open("log", "w")
+        log.write("import ")
+        class TestA(TestCase):
+            def test_a(self):
+                log.write("case")
+                ctypes.CDLL(None).printf(b"from C")
+        try:
+            run_tests()
+        finally:
+            print("finally")
+    """)
+    result = python("a_test.py")
+    assert (result.returncode, (tmp_path / "log").read_text()) == (0, "import case")
+    assert "from C" in result.stdout and result.stdout.endswith("finally\n")
+
+
+def test_a_profiler_sees_the_cases(module, python):
+    module("class TestA(TestCase):\n  def test_profiled(self): ...")
+    assert "(test_profiled)" in python("-m", "cProfile", "a_test.py").stdout
+
+
 def test_importing_changes_nothing_in_torch(python):
     code = """
 import sys, torch
