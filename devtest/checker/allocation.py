@@ -1,4 +1,4 @@
-"""Memory for a check's large temporary tensors. Touching fresh pages costs more than all that is then done with them."""
+"""Memory for a check's large temporary tensors. Touching fresh pages costs more than the work on them."""
 
 import contextlib
 import contextvars
@@ -33,7 +33,7 @@ def empty(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     block = spares.pop(min(fitting)[1]) if fitting else torch.empty(size + size // 4, dtype=torch.uint8, device="cpu")
     loan = block[:size].numpy()  # lives exactly as long as the storage made from it
     weakref.finalize(loan, spares.append, block)
-    return torch.empty(0, dtype=dtype, device="cpu").set_(torch.from_numpy(loan).untyped_storage(), 0, shape)
+    return torch.from_numpy(loan).view(dtype).view(shape).detach()
 
 
 def copy_of(tensor: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:

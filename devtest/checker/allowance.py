@@ -43,7 +43,7 @@ class Model:
     has_equal_terms: bool = False
     swing: float = 0
     """How far rounding the inputs can move any element, where they are ill conditioned."""
-    roundings: float = 2
+    roundings: float = 4
     """How many of intermediates at the size of `scale` may add up."""
     cancels: bool = False
     """Whether the reference's own error may dwarf its last digit, and yet be rounding."""
@@ -61,7 +61,7 @@ class Sizes:
 
 
 def _summation(model: Model) -> float:
-    """The relative error of a few operations and a sum: that grows as sqrt(n) in a random order, as n in a sorted one."""
+    """The relative error of a few operations and a sum. It grows as sqrt(n) in a random order, and as n if sorted."""
     run = min(model.run, _MOST_TERMS_IN_ANY_ORDER)
     # Equal terms are all rounded the same way, which can cost n/2.
     return model.precision.accumulator * (
@@ -98,7 +98,7 @@ def for_all_together(model: Model, sizes: Sizes) -> float:
     slopes = torch.zeros_like(expected) if sizes.slopes is None else sizes.slopes[sample]
     size, slope = rms(expected), rms(slopes)
     inside = max(
-        1.1 * precision.intermediate * max(size, model.scale * model.roundings / 2),
+        1.1 * precision.intermediate * max(size, model.scale * model.roundings / 4),
         0.85 * precision.operand * slope,
     )
     limit = math.hypot(0.6 * precision.output * size, inside)

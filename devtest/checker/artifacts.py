@@ -40,7 +40,9 @@ def save(root: Path, title: str, message: str, call: Call, probe: Probe, seed: i
         problem = f"{type(error).__name__}: {error}"
     if not saved:
         return None, f"nothing ({problem})"
-    return folder, f"{' and '.join(saved)} in {folder}{f' (no picture: {problem})' * bool(problem)}"
+    # Bazel moves the folder out of the sandbox when the test ends.
+    place = re.sub(r".*/bazel-out/[^/]+/testlogs/", "bazel-testlogs/", str(folder))
+    return folder, f"{' and '.join(saved)} in {place}{f' (no picture: {problem})' * bool(problem)}"
 
 
 def _record(call: Call, probe: Probe, seed: int) -> dict[str, Any]:
@@ -95,7 +97,7 @@ def load_inputs(path: str | os.PathLike[str], **replacements: Any) -> dict[str, 
         raise UsageError(f"{file} was not saved by a failed check.")
     if record.get("version") != VERSION:
         raise UsageError(f"{file} has version {record.get('version')}, but this devtest reads {VERSION}: upgrade it.")
-    entries = {name: entry for name, entry in record["arguments"].items()}
+    entries = record["arguments"]
     return {
         name: replacements[name] if name in replacements else _argument(name, **entry)
         for name, entry in entries.items()

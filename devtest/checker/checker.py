@@ -89,14 +89,14 @@ class Checker:
         __tracebackhide__ = True
         return self._check(arguments, save=True)
 
-    def sweep(self, arguments: Callable[..., Mapping[str, Any]], /, *, examples: int = 30, **sizes: Any) -> int:
+    def sweep(self, arguments: Callable[..., Mapping[str, Any] | None], /, *, examples: int = 30, **sizes: Any) -> int:
         """Checks many shapes, with tile edges favoured, and fails with the smallest that shows the bug.
 
             checker.sweep(lambda m, n: dict(x=Input((m, n)), out=Output((m,))), m=range(1, 70), n=range(1, 3000))
 
         Args:
-            arguments: Makes the arguments of one check from one value of each of `sizes`.
-            examples: About how many checks to make.
+            arguments: Makes the arguments of one check from one value of each of `sizes`, or None if they clash.
+            examples: How many shapes to draw at random, beside six fixed ones at the ends and the greatest tile.
             sizes: For each, a `range`, a list of values with the simplest first, or a Hypothesis strategy.
 
         Returns:
@@ -105,10 +105,15 @@ class Checker:
         __tracebackhide__ = True
         from devtest.checker.sweep import sweep
 
-        return sweep(lambda values, save: self._check(arguments(**values), save), sizes, examples, self._current_seed())
+        def check(values: Mapping[str, Any], save: bool) -> bool:
+            __tracebackhide__ = True
+            made = arguments(**values)
+            return made is not None and bool(self._check(made, save))
+
+        return sweep(check, sizes, examples, self._current_seed())
 
     def benchmark(self, /, *, min_run_time: float = 0.5, **arguments: Any) -> "Measurement":
-        """Checks the operator, then times its forward pass on ordinary values. `torch.utils.benchmark.Compare` takes the result."""
+        """Checks the operator, then times its forward pass. `torch.utils.benchmark.Compare` takes the result."""
         __tracebackhide__ = True
         from torch.utils.benchmark import Timer
 
@@ -158,10 +163,8 @@ class Checker:
                 session = Session(call, options, self._current_seed())
                 return session.run()
         except Found as found:
-            failure, cause = (
-                self._failure(call, found, session.available, save),
-                found.probe and found.probe.outcome.error,
-            )
+            failure = self._failure(call, found, session.available, save)
+            cause = found.probe.outcome.error if found.probe else None
         # The session's frames hold device memory, which a kept exception would keep too.
         del session
         raise failure from cause

@@ -25,6 +25,9 @@ _PRECISION_HINT = (
 def diagnose(prober: Prober, probe: Probe) -> Finding:
     if (error := probe.outcome.error) is not None:
         return _exception(probe, error)
+    # First, since such a result changes from run to run, which would mislead every other test.
+    if unwritten := _unwritten_result(prober, probe):
+        return unwritten
     if probe.setup.layouts and not prober.probe(probe.case, Setup(probe.setup.fill)).failed:
         return _layout(prober, probe)
     if probe.outcome.damage:
@@ -39,12 +42,7 @@ def diagnose(prober: Prober, probe: Probe) -> Finding:
             "It is wrong only when the current stream is late. Launch all work on torch.cuda.current_stream().",
         )
     else:
-        found = (
-            _unwritten_result(prober, probe)
-            or _unsteady(prober, probe)
-            or _poison(prober, probe)
-            or _values(prober, probe)
-        )
+        found = _unsteady(prober, probe) or _poison(prober, probe) or _values(prober, probe)
     return Finding(found.bug, f"{mismatch.text}\n{found.text}".strip())
 
 
@@ -100,7 +98,8 @@ def _changed(one: Outcome, other: Outcome, prober: Prober) -> bool:
 
 def _unwritten_result(prober: Prober, probe: Probe) -> Finding | None:
     """For a result that the operator allocates itself, which has no poison of ours."""
-    assert probe.mismatch is not None
+    if probe.mismatch is None or probe.outcome.damage or probe.setup.delay:
+        return None
     name, wrong = probe.mismatch.output, probe.mismatch.wrong
     if name in prober.call.specs or wrong is None:
         return None
@@ -118,7 +117,8 @@ def _unwritten_result(prober: Prober, probe: Probe) -> Finding | None:
 
     poisoned = holds_torchs_poison(True)
     if poisoned.any() and any((poisoned & ~holds_torchs_poison(False)).any() for _ in range(4)):
-        return Finding(Bug.UNWRITTEN_OUTPUT, "The result depends on memory from torch.empty that was never written.")
+        text = f"{probe.mismatch.text}\nThe result depends on memory from torch.empty that was never written."
+        return Finding(Bug.UNWRITTEN_OUTPUT, text)
     return None
 
 

@@ -37,7 +37,7 @@ def float_errors(actual: torch.Tensor, expected: torch.Tensor, dtype: torch.dtyp
         return errors
     if actual.is_complex():
         parts = float_errors(torch.view_as_real(actual), torch.view_as_real(expected), dtype, lenient)
-        return torch.linalg.vector_norm(parts, dim=-1).masked_fill_(~actual.isfinite() & ~expected.isfinite(), 0)
+        return parts[..., 0].hypot(parts[..., 1]).masked_fill_(~actual.isfinite() & ~expected.isfinite(), 0)
     highest = FLOAT_FORMATS[dtype].highest
     # An infinity is as far off as the expectation is from overflowing.
     errors = torch.where(

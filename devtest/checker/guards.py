@@ -51,7 +51,9 @@ class Guarded:
         size = (placement.offset + max(placement.extent, placement.count)) * dtype.itemsize
         band = min(max(2 * size, _LEAST_BAND), _GREATEST_BAND) // _ALIGNMENT * _ALIGNMENT
         total = [2 * band + size + _ALIGNMENT]
-        self.memory = empty(total, torch.uint8) if device.type == "cpu" else torch.empty(total, dtype=torch.uint8, device=device)
+        self.memory = (
+            empty(total, torch.uint8) if device.type == "cpu" else torch.empty(total, dtype=torch.uint8, device=device)
+        )
         self._start = (band + -self.memory.data_ptr() % _ALIGNMENT) // dtype.itemsize + placement.offset
         self._cells = self.memory.view(cell_dtype(dtype))
         self._parts = 2 if dtype.is_complex else 1

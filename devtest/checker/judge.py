@@ -6,7 +6,7 @@ import torch
 
 from devtest.checker import explicit, patterns
 from devtest.checker.allowance import Spread, pooled
-from devtest.checker.call import Call, Tensors
+from devtest.checker.call import GRAD, Call, Tensors
 from devtest.checker.case import Case
 from devtest.checker.derived import FloatComparison, IntegerComparison, Subject
 from devtest.checker.errors import sample_of
@@ -86,7 +86,8 @@ class Judge:
         return explicit.by_averages(name, actual.view(-1)[index], expected.view(-1)[index], tolerance)
 
     def _derived(self, subject: Subject, reruns: Reruns) -> Mismatch | None:
-        precision = precision_of(subject.actual.dtype, self._floats, self._options.compute_dtype)
+        is_declared = subject.name in self._call.written or subject.name.endswith(GRAD)
+        precision = precision_of(subject.actual.dtype, self._floats, self._options.compute_dtype, is_declared)
         if not is_integral(subject.actual.dtype):
             return self._floats_mismatch(subject, reruns, precision)
         integers = IntegerComparison(subject)

@@ -51,7 +51,7 @@ class Modeller:
         # GPUs flush float32's denormals.
         floor = 2 * min(form.smallest_normal, _FLOAT32.smallest_normal) + slack * precision.accumulator * scale
         # A backward pass starts from saved results that are already rounded.
-        return Model(precision, scale, form.smallest_normal, floor, roundings=4 if is_gradient else 2)
+        return Model(precision, scale, form.smallest_normal, floor, roundings=8 if is_gradient else 4)
 
     def measured(self, model: Model, name: str, reruns: Reruns) -> Model:
         """`model` with all that has been measured so far."""
@@ -79,7 +79,9 @@ class Modeller:
         if single is None or expected is None or single.dtype.to_real() != torch.float32:
             return torch.zeros(1, device="cpu")
         sample = sample_of(expected.numel())
-        return (wide(single.view(-1)[sample]) - wide(expected.view(-1)[sample])).abs().nan_to_num_(0, 0, 0) / SINGLE
+        wanted = wide(expected.view(-1)[sample])
+        sizes = (wide(single.view(-1)[sample]) - wanted).abs() / SINGLE - 2 * wanted.abs()
+        return sizes.nan_to_num_(0, 0, 0).clamp_min_(0)
 
     @functools.cached_property
     def _has_constant_input(self) -> bool:

@@ -51,7 +51,7 @@ def poison_bits(spec: TensorSpec, fill: Fill, salt: int) -> int:
     else:
         values = {Fill.NAN: held.stop // 17 * 12, Fill.HIGH: held.stop - 16, Fill.LOW: held.start, Fill.MODEST: 1}
         value = values[fill] + salt % 16
-    half = 2 ** (8 * spec.dtype.itemsize - 1)
+    half = 1 << (8 * spec.dtype.itemsize - 1)
     return (value + half) % (2 * half) - half
 
 

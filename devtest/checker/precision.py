@@ -31,12 +31,19 @@ class Precision:
     accumulator: float
 
 
-def precision_of(output: torch.dtype, inputs: Iterable[torch.dtype], compute: torch.dtype | str | None) -> Precision:
-    """Kernels store float8, but never compute in it; and they add up 16-bit numbers in float32."""
+def precision_of(
+    output: torch.dtype, inputs: Iterable[torch.dtype], compute: torch.dtype | str | None, is_declared: bool
+) -> Precision:
+    """Kernels store float8, but never compute in it; and they add up 16-bit numbers in float32.
+
+    `is_declared` says that the user chose the output's dtype. An operator cannot loosen its own tolerance by
+    returning a shorter dtype than it was given: that buys it the last rounding and no more.
+    """
     last = roundoff(output) if output in FLOAT_FORMATS else 0
     if compute is not None:
         return Precision(last, roundoff(compute), roundoff(compute), DOUBLE if roundoff(compute) == DOUBLE else SINGLE)
-    accumulator = DOUBLE if last == DOUBLE else SINGLE
-    operands = [roundoff(dtype) for dtype in (*inputs, output) if dtype in FLOAT_FORMATS and dtype.itemsize > 1]
+    operands = [roundoff(dtype) for dtype in inputs if dtype.itemsize > 1]
+    if last and output.itemsize > 1 and (is_declared or not operands):
+        operands.append(last)
     operand = max(operands, default=SINGLE)
-    return Precision(last, last if output.itemsize > 1 else operand, operand, accumulator)
+    return Precision(last, min(last, operand), operand, DOUBLE if last == DOUBLE else SINGLE)

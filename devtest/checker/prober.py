@@ -14,6 +14,7 @@ from devtest.checker.mismatch import Mismatch
 from devtest.checker.options import Options
 from devtest.checker.patterns import NORMAL, Pattern
 from devtest.checker.poison import Fill, bits_of
+from devtest.checker.specs import Output
 from devtest.checker.trial import INSIDE, Bench, Outcome, Setup
 from devtest.tensors import is_integral
 
@@ -83,18 +84,13 @@ class Prober:
         if self.options.verify is None:
             return None
         unjudged = [name for name in outputs if case.expected.get(name) is None]
-        for name in unjudged if not setup.other_fills and case.pattern is NORMAL else ():
-            # Poison is rare enough to convict, except among the few values of a short integer.
+        # verify may pass over an unwritten element. This poison is rare enough to convict, but in a short dtype.
+        for name in unjudged if case.pattern is NORMAL and setup.fill is Fill.NAN and not setup.other_fills else ():
             values = outputs[name]
-            if (
-                name in self.call.written
-                and name not in self.call.inputs
-                and values.itemsize > 1
-                and setup.fill is Fill.NAN
-            ):
-                left = self.holds_poison(name, setup, values)
-                if self.defined(name, left).any() and (values.itemsize > 2 or not is_integral(values.dtype)):
-                    return Mismatch(name, f"{name} still holds the poison that it was given.")
+            is_long = values.itemsize > (2 if is_integral(values.dtype) else 1)
+            is_output = isinstance(self.call.specs.get(name), Output)
+            if is_long and is_output and self.defined(name, self.holds_poison(name, setup, values)).any():
+                return Mismatch(name, f"{name} still holds the poison that it was given.")
         if objection := self._objection(case, outputs):
             return Mismatch(next(iter(unjudged or outputs), ""), objection)
         return None
@@ -109,15 +105,15 @@ class Prober:
             return f"verify raised {type(error).__name__}{f': {error}' if str(error) else '.'}"
         return None if verdict is None or torch.as_tensor(verdict).all() else "verify returned False."
 
-    def ensure_verify_can_fail(self, outputs: Tensors) -> None:
+    def ensure_all_are_judged(self, outputs: Tensors) -> None:
         """An output that the reference leaves out is judged only if `verify` objects to nonsense in it."""
         for name, values in outputs.items():
-            if self.first.expected.get(name) is None and values.numel():
-                if self.options.verify is None:
-                    raise VacuousCheck(f"nothing judges {name}: return its value from the reference, or pass verify=.")
-                wide = widened(values)
-                nonsense = [~wide] if wide.dtype == torch.bool else [wide * 0, wide * 3 + 100, wide * -3 - 100]
-                if not any(self._objection(self.first, {**outputs, name: wrong}) for wrong in nonsense):
-                    raise VacuousCheck(
-                        f"verify accepts nonsense for {name}, so this check could not fail. Make it raise or return False."
-                    )
+            if self.first.expected.get(name) is not None or not values.numel():
+                continue
+            if self.options.verify is None:
+                raise VacuousCheck(f"nothing judges {name}: return its value from the reference, or pass verify=.")
+            nonsense = [~values] if values.dtype == torch.bool else [widened(values) * k + 100 * k for k in (0, 3, -3)]
+            if not any(self._objection(self.first, {**outputs, name: wrong}) for wrong in nonsense):
+                raise VacuousCheck(
+                    f"verify accepts nonsense for {name}, so this check could not fail. Make it raise or return False."
+                )

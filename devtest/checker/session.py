@@ -132,7 +132,7 @@ class Session:
         if isinstance(self._options.tolerance, Mapping):
             for name in self._options.tolerance.keys() - first.outcome.outputs.keys():
                 raise unknown("output in tolerance", str(name), first.outcome.outputs)
-        self._prober.ensure_verify_can_fail(first.outcome.outputs)
+        self._prober.ensure_all_are_judged(first.outcome.outputs)
 
     def _later_data(self) -> None:
         for pattern, fill in plan.later_data(self._prober.call.inputs, self._options.special_values):

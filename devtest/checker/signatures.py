@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import numpy as np
 import torch
 
 from devtest.checker.allowance import effective_count, rms
@@ -29,10 +30,11 @@ class Leaning:
         self._total = self._not_nearest = 0
         self._matches: Counter[str] = Counter()
         self._far: Counter[str] = Counter()
-        self._trend: str | None = None
+        self._trends: Counter[str] = Counter()
+        self._leans = False
 
     def add(self, actual: torch.Tensor, expected: torch.Tensor) -> None:
-        if self._total >= _PLENTY:
+        if self._total >= _PLENTY and not self._leans:
             return
         nearest = expected.to(self._dtype).double()
         ulp = torch.exp2(expected.abs().log2().floor() - self._form.fraction_bits)
@@ -42,21 +44,24 @@ class Leaning:
         if float((actual != nearest)[telling].sum()) < 0.1 * float(telling.sum()):
             self._total += int(telling.sum())
             return
-        # Equal values are rounded alike, so each counts once.
-        ordered, order = expected[telling].sort()
-        first = torch.ones_like(ordered, dtype=torch.bool)
-        first[1:] = ordered[1:] != ordered[:-1]
-        actual, expected, nearest, ulp = (x[telling][order][first] for x in (actual, expected, nearest, ulp))
+        actual, expected, nearest = (values[telling] / ulp[telling] for values in (actual, expected, nearest))
+        # Values with the same digits are often rounded alike, so they count once.
+        once = torch.from_numpy(np.unique(expected.numpy(), return_index=True)[1])
+        self._count(actual[once], expected[once], nearest[once])
+
+    def _count(self, actual: torch.Tensor, expected: torch.Tensor, nearest: torch.Tensor) -> None:
+        """All are in units in the last place."""
         self._total += len(expected)
         self._not_nearest += int((actual != nearest).sum())
         # Where the exact values lie on a lattice, as thirds do, a rounded constant can pass for truncation.
-        is_rich = len(expected) >= 1000 and (expected / ulp).frac().abs().histc(16, 0, 1).min() > len(expected) / 40
-        for direction, errors in _directed((actual - expected) / ulp, expected).items():
+        is_rich = len(expected) >= 1000 and expected.frac().abs().histc(16, 0, 1).min() > len(expected) / 40
+        for direction, errors in _directed(actual - expected, expected).items():
             matching = (errors > 0) & (errors < 1 - 1e-6)
             self._matches[direction] += int(matching.sum())
             self._far[direction] += int((matching & (errors > 0.82)).sum())
-            if is_rich and _follows_ulp(errors, ulp / expected.abs()):
-                self._trend = direction
+            if is_rich and abs(float(errors.mean()) - 0.5) < 0.15:
+                self._leans = True
+                self._trends[direction] += _follows_ulp(errors, 1 / expected.abs())
 
     def verdict(self, final: bool) -> str | None:
         if self._total >= (_ENOUGH if final else _PLENTY) and self._not_nearest >= self._total / 4:
@@ -64,19 +69,18 @@ class Leaning:
                 # A product with a rounded 1/3 also errs to one side only, but never by most of an ulp.
                 if count >= 0.98 * self._total and self._far[direction] >= 0.03 * count:
                     return f"is rounded {direction}, not to nearest, in {count} of {self._total} values."
-        return self._trend and f"is off by half a unit in the last place {self._trend}, on average."
+        for direction, runs in self._trends.most_common(1):
+            if runs >= 2:  # in one, a few rounded normalizers might agree by chance
+                return f"is off by half a unit in the last place {direction}, on average."
+        return None
 
 
 def _follows_ulp(errors: torch.Tensor, relative_ulp: torch.Tensor) -> bool:
     """Truncation costs half an ulp wherever a value lies between powers of two. A rounded constant does not."""
-    if not abs(float(errors.mean()) - 0.5) < 0.15:
-        return False
     relative, centred = errors * relative_ulp, relative_ulp - relative_ulp.mean()
     spread = float(torch.linalg.vector_norm(centred))
-    if not spread:
-        return False
     slope, uncertainty = float(relative @ centred) / spread**2, float(relative.std()) / spread
-    return abs(slope - 0.5) < 0.25 and slope > 5.5 * uncertainty
+    return max(0.2, 5.5 * uncertainty) < slope < 0.8
 
 
 def integer_lean(actual: torch.Tensor, expected: torch.Tensor) -> str | None:

@@ -91,9 +91,10 @@ class Input(TensorSpec):
             object.__setattr__(self, "dist", self.dist.strip().lower())
             if self.dist not in ("normal", "uniform"):
                 raise unknown("distribution", self.dist, ["normal", "uniform", "a number", "a function of the shape"])
-        elif not isinstance(self.dist, numbers.Number | torch.distributions.Distribution | None):
-            if not callable(self.dist):
-                raise UsageError(f"dist is a name, a number or a function of the shape, not {self.dist!r}.")
+        elif not (
+            callable(self.dist) or isinstance(self.dist, numbers.Number | torch.distributions.Distribution | None)
+        ):
+            raise UsageError(f"dist is a name, a number or a function of the shape, not {self.dist!r}.")
         if self.low is not None or self.high is not None:
             try:
                 make_tensor(0, dtype=self.dtype, device="cpu", low=self.range[0], high=self.range[1])

@@ -12,8 +12,8 @@ from devtest.checker.failures import CheckFailure, VacuousCheck
 from devtest.settings import UsageError
 
 Values = dict[str, Any]
-Check = Callable[[Values, bool], object]
-"""Takes one value of each size, and whether a failure should save its inputs."""
+Check = Callable[[Values, bool], bool]
+"""Takes one value of each size, and whether a failure should save its inputs. False means that it made no check."""
 
 _MOST_SHRINKING_CHECKS = 400
 
@@ -42,11 +42,20 @@ def _strategy(name: str, sizes: Any) -> strategies.SearchStrategy[Any]:
     )
 
 
+def _landmarks(choices: Sequence[Any]) -> list[Any]:
+    """The ends, and the neighbours of the greatest power of two, which is a multiple of every smaller tile."""
+    last = len(choices) - 1
+    places = [0, last, last - 1, 1, 2, 3]
+    if isinstance(choices, range):
+        tile = bisect.bisect_left(choices, 1 << max(choices[-1] - 1, 1).bit_length() - 1)
+        places[3:] = tile + 1, tile, tile - 1
+    return [choices[min(max(place, 0), last)] for place in places]
+
+
 def _corners(sizes: Mapping[str, Any]) -> Iterator[Values]:
-    """The least sizes, the greatest, and the greatest that leave a partial tile."""
-    if all(isinstance(values, Sequence) for values in sizes.values()):
-        for place in (0, -1, -2):
-            yield {name: values[max(place, -len(values))] for name, values in sizes.items()}
+    if all(isinstance(choices, Sequence) for choices in sizes.values()):
+        for values in zip(*map(_landmarks, sizes.values()), strict=True):
+            yield dict(zip(sizes, values, strict=True))
 
 
 class _Search:
@@ -74,8 +83,7 @@ class _Search:
 
     def _run(self, values: Values) -> bool:
         try:
-            self._check(values, False)
-            self.passed += 1
+            self.passed += self._check(values, False)
         except VacuousCheck as error:  # such as the variance of one value
             self.vacuous = error
         except CheckFailure as failure:
@@ -138,8 +146,8 @@ def sweep(check: Check, sizes: Mapping[str, Any], examples: int, seed: int) -> i
         _explore(search, sizes, examples, seed)
     _descend(search, sizes)
     if search.smallest is None:
-        if not search.passed and search.vacuous:
-            raise search.vacuous
+        if not search.passed:
+            raise search.vacuous or VacuousCheck("the sweep's function returned None for every shape that was tried.")
         return search.passed
     values, failure = search.smallest
     if not search.is_fatal:

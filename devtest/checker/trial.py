@@ -12,13 +12,14 @@ import torch
 
 from devtest.checker import devices
 from devtest.checker.allocation import copy_of
-from devtest.checker.call import Call, Tensors, as_tensor, leaves, result_names
-from devtest.checker.failures import Bug, Finding
+from devtest.checker.call import Call, Tensors, result_names
+from devtest.checker.damage import find_damage
+from devtest.checker.failures import Finding
 from devtest.checker.guards import Guarded
 from devtest.checker.layouts import Placement
 from devtest.checker.poison import Fill, poison_bits
-from devtest.checker.specs import InOut, Input, Workspace
-from devtest.settings import UsageError
+from devtest.checker.results import Unpaired, results_to_judge
+from devtest.checker.specs import Input
 from devtest.tensors import is_integral
 
 INSIDE, AROUND = "inside", "around"
@@ -90,7 +91,8 @@ class Bench:
 
     def _arguments(self, tensors: Tensors) -> dict[str, Any]:
         forced = {name: None if spec.chosen else spec.name for name, spec in self._call.algorithms.items()}
-        return {name: (tensors | forced).get(name, value) for name, value in self._call.arguments.items()}  # type: ignore[operator]
+        given = {**tensors, **forced}
+        return {name: given.get(name, value) for name, value in self._call.arguments.items()}
 
     def arguments(self, inputs: Tensors) -> dict[str, Any]:
         """What the operator gets in a plain run."""
@@ -113,20 +115,19 @@ class Bench:
                 produced = _run_named(f"devtest check with {label}, {setup}", lambda: self._invoke(tensors))
                 outran_delay = waiting()
                 devices.synchronize(call.device)
-        except (unittest.SkipTest, _Unpaired) as error:
-            raise error if isinstance(error, unittest.SkipTest) else UsageError(str(error)) from None
+        except (unittest.SkipTest, Unpaired):
+            raise
         except Exception as error:
             if devices.is_fault(error, call.device):
                 return Outcome(error=error, is_fault=True)
-            return Outcome(error=error, damage=self._damage(buffers, tensors, inputs))
+            return Outcome(error=error, damage=find_damage(call.specs, buffers, tensors, inputs))
         seconds = time.perf_counter() - start
         # A result may be a view of an argument or a buffer that the operator reuses, so it is copied.
         outputs = {
-            name: buffers[name].values() if name in buffers else copy_of(tensor)
-            for name, tensor in produced.items()
+            name: buffers[name].values() if name in buffers else copy_of(tensor) for name, tensor in produced.items()
         }
         differentiable = tuple(name for name, tensor in produced.items() if tensor.requires_grad)
-        damage = self._damage(buffers, tensors, inputs)
+        damage = find_damage(call.specs, buffers, tensors, inputs)
         return Outcome(outputs, differentiable, damage=damage, seconds=seconds, outran_delay=outran_delay)
 
     def _hold_back(self, buffers: Mapping[str, Guarded]) -> dict[str, torch.Tensor]:
@@ -141,7 +142,7 @@ class Bench:
         call = self._call
         with torch.enable_grad() if call.differentiated else contextlib.nullcontext():
             sources = {name: self._source(name, tensors[name]) for name in call.differentiated}
-            returned = self._results(call.op(**self._arguments(tensors)), tensors)
+            returned = results_to_judge(call.op(**self._arguments(tensors)), tensors, call, self._result_count)
             outputs = {name: tensors[name] for name in call.written}
             outputs.update(zip(result_names(len(returned)), returned, strict=True))
             return outputs | call.backward(outputs, tensors, sources) if call.upstream else outputs
@@ -152,48 +153,3 @@ class Bench:
         source = tensor.clone().requires_grad_()  # autograd forbids writing to a leaf
         tensor.copy_(source)
         return source
-
-    def _results(self, returned: Any, tensors: Tensors) -> list[torch.Tensor]:
-        """The returned values to judge. An argument handed back, or a status code, needs no expectation."""
-        items = [item for item in leaves(returned) if as_tensor(item) is not None]
-        ours = {tensor.untyped_storage().data_ptr() for tensor in tensors.values()}
-        arrays = [item for item in items if getattr(item, "ndim", 0) or isinstance(item, torch.Tensor)]
-        new = [item for item in arrays if as_tensor(item).untyped_storage().data_ptr() not in ours]  # type: ignore[union-attr]
-        if self._result_count is None:
-            return [as_tensor(item) for item in (new if self._call.written else items)]  # type: ignore[misc]
-        for chosen in (new, arrays, items):
-            if len(chosen) == self._result_count:
-                return [as_tensor(item) for item in chosen]  # type: ignore[misc]
-        written = f"what {', '.join(self._call.written)} must hold, then " * bool(self._call.written)
-        raise _Unpaired(
-            f"the operator returned {len(new)} new tensor(s), but the reference describes {self._result_count}. "
-            f"It must return {written}one value for each that the operator returns."
-        )
-
-    def _damage(self, buffers: Mapping[str, Guarded], tensors: Tensors, inputs: Tensors) -> Finding | None:
-        changed = [
-            name
-            for name in inputs
-            if not isinstance(self._call.specs[name], InOut) and not buffers[name].holds(inputs[name])
-        ]
-        for name, buffer in buffers.items():
-            if not buffer.is_seen_as(tensors[name]):
-                shapes = f"{buffer.placement.shape} and is now {tuple(tensors[name].shape)}"
-                return Finding(Bug.WRONG_SHAPE, f"The operator resized or moved {name}: its shape was {shapes}.")
-            if stray := buffer.stray_writes():
-                if isinstance(self._call.specs[name], Workspace):
-                    return Finding(
-                        Bug.WORKSPACE_OVERRUN, f"{stray.count} byte(s) outside {name} were written, {stray.where}."
-                    )
-                return Finding(
-                    Bug.OUT_OF_BOUNDS_WRITE, f"{stray.count} element(s) outside {name} were written, {stray.where}."
-                )
-        if changed:
-            return Finding(
-                Bug.CHANGED_INPUT, f"The operator changed {' and '.join(changed)}. If it may, declare that with InOut."
-            )
-        return None
-
-
-class _Unpaired(Exception):
-    """The operator's results do not pair up with the reference's."""
