@@ -4,7 +4,7 @@ import contextlib
 import re
 import unittest
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -111,16 +111,49 @@ class TensorAssertions(unittest.TestCase):
                 actual = actual.float()
         self.assertEqual(actual, expected, **options)
 
+    def compare_with_reference(
+        self, torch_fn: Callable[..., Any], ref_fn: Callable[..., Any], sample_input: Any, **options: Any
+    ) -> None:
+        """Asserts that a torch function and a numpy one agree on a `SampleInput` of PyTorch's."""
+        as_arrays = sample_input.numpy()
+        actual = torch_fn(sample_input.input, *sample_input.args, **sample_input.kwargs)
+        self.assertEqual(actual, ref_fn(as_arrays.input, *as_arrays.args, **as_arrays.kwargs), **options)
+
+    def assertEqualTypeString(self, x: torch.Tensor, y: torch.Tensor) -> None:
+        """Asserts that two tensors are of one kind, whatever they hold."""
+        self.assertTupleEqual((x.device, x.dtype, x.is_sparse), (y.device, y.dtype, y.is_sparse))
+
+    def assertObjectIn(self, obj: object, iterable: Iterable[object]) -> None:
+        """`assertIn` by identity, since `==` on tensors gives no bool."""
+        if not any(each is obj for each in iterable):
+            self.fail(f"no element is the object {obj!r}")
+
+    def safeToDense(self, t: torch.Tensor) -> torch.Tensor:
+        return (t.coalesce() if t.is_sparse else t).to_dense()
+
     @contextlib.contextmanager
     def assertWarnsOnceRegex(self, category: type[Warning], regex: str = "") -> Iterator[None]:
         """Asserts a warning that torch gives only once in a process, whether or not it already has."""
-        always = torch.is_warn_always_enabled()
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            torch.set_warn_always(True)
-            try:
-                yield
-            finally:
-                torch.set_warn_always(always)
+        with _every_warning() as caught:
+            yield
         if not any(each.category is category and re.match(regex, str(each.message)) for each in caught):
             self.fail(f"no {category.__name__} matches {regex!r}; caught: {[each.message for each in caught]}")
+
+    def assertNotWarn(self, callable: Callable[[], object], msg: str = "") -> None:
+        """Asserts that a call gives no warning, not even one that torch has already given."""
+        with _every_warning() as caught:
+            callable()
+        if caught:
+            self.fail(self._formatMessage(msg or None, f"it warned: {[each.message for each in caught]}"))
+
+
+@contextlib.contextmanager
+def _every_warning() -> Iterator[list[warnings.WarningMessage]]:
+    always = torch.is_warn_always_enabled()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.set_warn_always(True)
+        try:
+            yield caught
+        finally:
+            torch.set_warn_always(always)

@@ -3,17 +3,17 @@
 import dataclasses
 import functools
 import inspect
-import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, cast
 
 import torch
 
-from devtest.cases import absl_parameters
+from devtest.cases import absl_parameters, pytorch_protocols
 from devtest.cases.case import Case, Test
 from devtest.cases.dtype_names import dtype_name
-from devtest.cases.marks import Choice, Decorator, DtypeVariant, Marks, class_marks, marks_of
+from devtest.cases.marks import Axis, Decorator, DtypeVariant, Marks, class_marks, marks_of
+from devtest.cases.pytorch_protocols import Choice
 from devtest.cases.variants import MAX_CASES
 from devtest.hardware import registry
 from devtest.hardware.requirement import EVERY_DEVICE
@@ -46,7 +46,13 @@ def is_generic(function: Function) -> bool:
 
 def describe(owner: type | None, source_name: str, function: Function) -> Test:
     """What a function's decorators, devtest's and unittest's, and its signature say."""
-    marks = class_marks(owner) | marks_of(function)
+    of_class, own = class_marks(owner), marks_of(function)
+    marks = of_class | own
+    if of_class.tolerances:
+        # The first that names a dtype counts, and a test knows better than its class.
+        marks = dataclasses.replace(marks, tolerances=own.tolerances + of_class.tolerances)
+    if owner and (policies := pytorch_protocols.policies(vars(owner))):
+        marks = Marks(**cast(Any, policies)) | marks
     for each in (owner, function):
         if getattr(each, "__unittest_skip__", False):
             marks = Marks(skips=((EVERY_DEVICE, getattr(each, "__unittest_skip_why__", "") or "skipped"),)) | marks
@@ -67,29 +73,55 @@ def expand(owner: type | None, name: str, function: Function, device: str | None
     source_name = f"{owner.__name__}.{name}" if owner else name
     test = describe(owner, source_name, function)
     axes = test.marks.axes
-    variants: Sequence[DtypeVariant | None] = _dtype_variants(test, device) if device else [None]
-    if not variants:
-        mistake = f"{source_name} lists no dtype for {device}: list one, or skip it there."
-        yield Case(f"{name}_{device}", dataclasses.replace(test, mistake=mistake), device, {})
-        return
-    _check_axes(source_name, axes, variants)
+    if device and (variants := _dtype_variants(test, device)) is not None:
+        if not variants:
+            mistake = f"{source_name} lists no dtype for {device}: list one, or skip it there."
+            yield Case(f"{name}_{device}", dataclasses.replace(test, mistake=mistake), device, {})
+            return
+        wanted = _as_backend_wants(source_name, variants, device)
+        axes += (tuple(Choice("", {"dtype" if isinstance(each, torch.dtype) else "dtypes": each}) for each in wanted),)
+    _check_size(source_name, axes)
 
-    decorated: dict[tuple[Decorator, ...], Test] = {(): test}
-    dtype_choices = [_dtype_choice(variant) for variant in _as_backend_wants(source_name, variants, device)]
-    for choices in itertools.product(*axes):
-        stem, arguments = name, bound
-        decorators: tuple[Decorator, ...] = ()
-        for choice in choices:
-            stem += f"_{choice.name}" if choice.name else ""
-            arguments = {**arguments, **choice.arguments}
-            decorators = choice.decorators + decorators
-        if decorators not in decorated:
-            decorated[decorators] = describe(owner, source_name, _apply(decorators, function))
-        for suffix, extra, dtypes in dtype_choices:
-            if not dtypes:
-                suffix, _, dtypes = _dtype_choice(arguments.get("dtypes", arguments.get("dtype")))
-            full_name = f"{stem}_{device}{suffix}" if device else stem
-            yield Case(full_name, decorated[decorators], device, {**arguments, **extra}, dtypes)
+    combinations = [Choice(name, bound, (), function)]
+    for axis in axes:
+        combinations = [
+            _joined(source_name, outer, inner)
+            for outer in combinations
+            for inner in _choices(axis, outer, owner, device)
+        ]
+
+    @functools.cache
+    def decorated(variant: Function, *decorators: Decorator) -> Test:
+        is_as_written = variant is function and not decorators
+        return test if is_as_written else describe(owner, source_name, _apply(decorators, variant))
+
+    for stem, arguments, picks, variant in combinations:
+        decorators = [each for pick in picks for each in pick({**arguments, **_device_argument(test, device)})]
+        dtypes = _dtypes_among(arguments)
+        full_name = "_".join([stem, device, *map(dtype_name, dtypes)]) if device else stem
+        yield Case(full_name, decorated(variant, *decorators), device, arguments, dtypes)
+
+
+def _choices(axis: Axis, outer: Choice, owner: type | None, device: str | None) -> Iterable[Choice]:
+    if isinstance(axis, tuple):
+        return axis
+    return pytorch_protocols.choices(axis, cast(Function, outer.function), owner, device)
+
+
+def _joined(source_name: str, outer: Choice, inner: Choice) -> Choice:
+    arguments = {**outer.arguments, **inner.arguments}
+    if len(arguments) < len(outer.arguments) + len(inner.arguments):
+        repeated = ", ".join(name for name in outer.arguments if name in inner.arguments)
+        raise UsageError(f"{source_name} gets {repeated} from two decorators: keep one.")
+    name = f"{outer.name}_{inner.name}" if inner.name else outer.name
+    return Choice(name, arguments, inner.decorators + outer.decorators, inner.function or outer.function)
+
+
+def _device_argument(test: Test, device: str | None) -> dict[str, str]:
+    """As PyTorch shows it to a predicate. The real one is not known until the case runs."""
+    if not (device and test.device_parameter):
+        return {}
+    return {"device": device if device in ("cpu", "meta") else f"{device}:0"}
 
 
 def _open_absl(function: Function) -> tuple[Function, Mapping[str, Any]]:
@@ -111,7 +143,8 @@ def _apply(decorators: Sequence[Decorator], function: Function) -> Function:
     return functools.reduce(lambda inner, decorator: decorator(inner), decorators, copy)
 
 
-def _dtype_variants(test: Test, device: str) -> Sequence[DtypeVariant | None]:
+def _dtype_variants(test: Test, device: str) -> Sequence[DtypeVariant] | None:
+    """None if the test lists none at all."""
     parameters = parameters_of(test.function)
     own = marks_of(test.function).dtypes
     if len(dict(own)) < len(own):
@@ -121,7 +154,7 @@ def _dtype_variants(test: Test, device: str) -> Sequence[DtypeVariant | None]:
         from_class = ()
     declared = dict(from_class[::-1] + own)
     if not declared:
-        return [None]
+        return None
     if EVERY_DEVICE not in declared:
         raise UsageError(f"{test.source_name} lists dtypes only for {', '.join(declared)}: add @dtypes for the rest.")
     variants = declared.get(device, declared[EVERY_DEVICE])
@@ -133,31 +166,23 @@ def _dtype_variants(test: Test, device: str) -> Sequence[DtypeVariant | None]:
     return variants
 
 
-def _as_backend_wants(
-    source_name: str, variants: Sequence[DtypeVariant | None], device: str | None
-) -> Sequence[DtypeVariant | None]:
-    if device is None or variants == [None]:
-        return variants
+def _as_backend_wants(source_name: str, variants: Sequence[DtypeVariant], device: str) -> Sequence[DtypeVariant]:
     backend = registry.backends()[device]
     singles = [each for each in variants if isinstance(each, torch.dtype)]
     tuples = [each for each in variants if isinstance(each, tuple) and {*each} <= {*backend.dtypes(source_name, each)}]
     return [*dict.fromkeys(backend.dtypes(source_name, singles) if singles else ()), *tuples]
 
 
-def _dtype_choice(variant: object) -> tuple[str, dict[str, Any], tuple[torch.dtype, ...]]:
-    """A variant's part of the name, its argument and its dtypes."""
-    if isinstance(variant, torch.dtype):
-        return f"_{dtype_name(variant)}", {"dtype": variant}, (variant,)
-    if isinstance(variant, list | tuple) and all(isinstance(each, torch.dtype) for each in variant):
-        return "".join(f"_{dtype_name(each)}" for each in variant), {"dtypes": variant}, tuple(variant)
-    return "", {}, ()
+def _dtypes_among(arguments: Mapping[str, Any]) -> tuple[torch.dtype, ...]:
+    value = arguments.get("dtypes", arguments.get("dtype"))
+    if isinstance(value, torch.dtype):
+        return (value,)
+    is_several = isinstance(value, list | tuple) and all(isinstance(each, torch.dtype) for each in value)
+    return tuple(value) if is_several else ()
 
 
-def _check_axes(source_name: str, axes: Sequence[Sequence[Choice]], variants: Sequence[DtypeVariant | None]) -> None:
-    sizes = [len(variants), *map(len, axes)]
+def _check_size(source_name: str, axes: Sequence[Axis]) -> None:
+    sizes = [len(axis) for axis in axes if isinstance(axis, tuple)]
     if math.prod(sizes) > MAX_CASES:
         product = " x ".join(str(size) for size in sizes if size > 1)
         raise UsageError(f"{source_name} expands to {product} cases, over the limit of {MAX_CASES}: use fewer values.")
-    names = [name for axis in axes for name in axis[0].arguments] + ["dtype"] * (variants != [None])
-    if repeated := {name for name in names if names.count(name) > 1}:
-        raise UsageError(f"{source_name} gets {', '.join(sorted(repeated))} from two decorators: keep one.")

@@ -15,7 +15,24 @@ def freeze_rng_state() -> Iterator[None]:
     """Puts torch's random streams back afterwards, so that the same numbers are drawn again."""
     # Reading a GPU's state starts CUDA, which only a test that is already there should pay for.
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    with torch.random.fork_rng(devices=gpus, device_type="cuda"):
+    with _outside_transforms():
+        on_cpu, on_gpus = torch.get_rng_state(), [torch.cuda.get_rng_state(gpu) for gpu in gpus]
+    try:
+        yield
+    finally:
+        with _outside_transforms():
+            torch.set_rng_state(on_cpu)
+            torch.cuda.set_rng_state_all(on_gpus)
+        if not gpus and torch.cuda.is_initialized():
+            # The block started CUDA, so its streams were at their beginnings.
+            for generator in torch.cuda.default_generators:
+                generator.manual_seed(generator.initial_seed())
+
+
+@contextlib.contextmanager
+def _outside_transforms() -> Iterator[None]:
+    """A generator's state is a real tensor, which a dispatch mode or `torch.func` would replace with its own kind."""
+    with torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
         yield
 
 

@@ -10,6 +10,7 @@ from devtest import settings
 from devtest.cases import members, own_process, selection
 from devtest.cases.case import Case
 from devtest.cases.expansion import expand, is_generic
+from devtest.cases.lazy_backend import LazyBackend
 from devtest.cases.marks import class_marks, marks_of
 from devtest.cases.test_case import TestCase
 from devtest.hardware import registry
@@ -27,6 +28,7 @@ class Scope:
 
     only_for: tuple[str, ...] = ()
     except_for: tuple[str, ...] = ()
+    opted_in: tuple[str, ...] = ()
 
     def covers(self, device: str) -> bool:
         return device not in self.except_for and (not self.only_for or device in self.only_for)
@@ -36,7 +38,7 @@ class Scope:
         target, chosen = settings.current().target, selection.of(settings.current())
         if target:
             return [target.device] if self.covers(target.device) else []
-        named = (*self.only_for, *chosen.asked_devices)
+        named = (*self.only_for, *self.opted_in, *chosen.asked_devices)
         offered = [name for name, backend in registry.backends().items() if not backend.opt_in or name in named]
         return [device for device in offered if self.covers(device) and chosen.allows_device(device)]
 
@@ -82,7 +84,7 @@ def instantiate_device_type_tests(
         scope: `globals()`.
         except_for: devices to leave out.
         only_for: the only devices to use.
-        include_lazy: as `allow_mps`.
+        include_lazy: adds torch's lazy tensors, on their TorchScript backend.
         allow_mps: PyTorch's consent to a device. A backend that is registered under that name needs it too.
         allow_xpu: as `allow_mps`.
     """
@@ -94,10 +96,13 @@ def instantiate_device_type_tests(
         raise UsageError(f"{', '.join(sorted(both))} is in both only_for and except_for of {template.__name__}.")
     consent = {"lazy": include_lazy, "mps": allow_mps, "xpu": allow_xpu}
     left_out += tuple(device for device, given in consent.items() if not given and device not in only)
+    if include_lazy and "lazy" not in registry.backends():
+        registry.register_backend(LazyBackend)
+    # As in PyTorch, include_lazy adds its device even to an only_for.
+    lazy = ("lazy",) if include_lazy else ()
+    devices = Scope(only and only + lazy, left_out, opted_in=lazy)
     members.expand_absl_tests(template)
-    family = Family(
-        template, members.tests_of(template), Scope(only, left_out), scope.get("__name__", template.__module__)
-    )
+    family = Family(template, members.tests_of(template), devices, scope.get("__name__", template.__module__))
     scope.setdefault(FAMILIES, []).append(family)
 
     scope.pop(template.__name__, None)

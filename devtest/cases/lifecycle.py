@@ -60,14 +60,17 @@ def _policy(case: Case, seed: int) -> Policy:
 
 def could_be_expected(case: Case, error: BaseException) -> bool:
     """False for an error that says nothing of the code under test, and so is never the failure that was expected."""
-    return not isinstance(error, NameError | ImportError | SyntaxError | settings.UsageError) and case.entered_body(
-        error
-    )
+    # PyTorch's @ops raises a bare Exception from the real one, to name the sample.
+    if type(error) is Exception and error.__cause__:
+        error = error.__cause__
+    is_mistake = isinstance(error, NameError | ImportError | SyntaxError | settings.UsageError)
+    return not is_mistake and case.entered_body(error)
 
 
-def tolerance_of(case: Case) -> tol | None:
-    """The override for a case: the loosest of its backend's and its innermost decorator's."""
-    declared = [table[case.dtype] for table in case.test.marks.tolerances if case.dtype and case.dtype in table][-1:]
-    if from_backend := registry.backends()[case.home].tolerance(case.test.source_name, case.dtype):
-        declared.append(from_backend)
-    return tol(*map(max, zip(*declared, strict=True))) if declared else None
+def tolerance_of(case: Case, of_class: tol) -> tol:
+    """The class's, or the first override that names the case's dtype; and no less than its backend's."""
+    dtype = case.dtype
+    atol, rtol = next((table[dtype] for table in case.test.marks.tolerances if dtype and dtype in table), of_class)
+    own = tol(atol, of_class.rtol if rtol is None else rtol)
+    floor = registry.backends()[case.home].tolerance(case.test.source_name, dtype)
+    return tol(*map(max, own, floor)) if floor else own

@@ -4,20 +4,21 @@ import functools
 import unittest
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 import torch
 
 from devtest import settings
-from devtest.cases import absl_parameters
+from devtest.cases import absl_parameters, pytorch_protocols
+from devtest.cases.pytorch_protocols import Choice, Parametrizer
 from devtest.hardware import registry
-from devtest.hardware.backend import tol
 from devtest.hardware.requirement import EVERY_DEVICE, Requirement
 
 __unittest = __tracebackhide__ = True
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 DtypeVariant = torch.dtype | tuple[torch.dtype, ...]
+Axis = tuple[Choice, ...] | Parametrizer
 LateSkip = Callable[[str, tuple[Any, ...], Mapping[str, Any]], str | None]
 """Gives the reason to skip, from the device and the arguments of the call."""
 
@@ -29,26 +30,19 @@ class Decorator(Protocol):
     def __call__(self, test: Decorated, /) -> Decorated: ...
 
 
-class Choice(NamedTuple):
-    """One value of a `parametrize`."""
-
-    name: str
-    arguments: Mapping[str, Any]
-    decorators: tuple[Decorator, ...] = ()
-
-
 @dataclass(frozen=True)
 class Marks:
     dtypes: tuple[tuple[str, tuple[DtypeVariant, ...]], ...] = ()
     """By device, or EVERY_DEVICE. In each field, an outer decorator's entries come first."""
-    axes: tuple[tuple[Choice, ...], ...] = ()
+    axes: tuple[Axis, ...] = ()
     requirements: tuple[Requirement, ...] = ()
     only_on: tuple[tuple[str, ...], ...] = ()
     skips: tuple[tuple[str, str], ...] = ()
     """The device, or EVERY_DEVICE, and the reason."""
     late_skips: tuple[LateSkip, ...] = ()
     expected_failures: tuple[str, ...] = ()
-    tolerances: tuple[Mapping[torch.dtype, tol], ...] = ()
+    tolerances: tuple[Mapping[torch.dtype, tuple[float, float | None]], ...] = ()
+    """`atol`, and `rtol` unless that is left as it is."""
     slow: bool = False
     all_devices: bool = False
     default_stream: bool = False
@@ -64,7 +58,7 @@ class Marks:
 
     @property
     def parameters(self) -> set[str]:
-        return {name for axis in self.axes for name in axis[0].arguments}
+        return {name for axis in self.axes if isinstance(axis, tuple) for name in axis[0].arguments}
 
     @property
     def home(self) -> str:
@@ -112,7 +106,20 @@ running_device: str | None = None
 
 
 def marks_of(function: object) -> Marks:
-    return cast(Marks, getattr(function, _ATTRIBUTE, NO_MARKS))
+    attributes = getattr(function, "__dict__", {})
+    ours = cast(Marks, attributes.get(_ATTRIBUTE, NO_MARKS))
+    return ours if pytorch_protocols.ATTRIBUTES.isdisjoint(attributes) else _left_by_pytorch(attributes) | ours
+
+
+def _left_by_pytorch(attributes: Mapping[str, Any]) -> Marks:
+    """Each of devtest's decorators takes these over, so any that remain come from further out."""
+    return Marks(
+        dtypes=pytorch_protocols.dtypes(attributes),
+        axes=(attributes["parametrize_fn"],) if "parametrize_fn" in attributes else (),
+        tolerances=(pytorch_protocols.tolerances(attributes),),
+        all_devices="num_required_devices" in attributes,
+        **cast(Any, pytorch_protocols.policies(attributes)),
+    )
 
 
 def class_marks(cls: type | None) -> Marks:
@@ -143,6 +150,8 @@ def mark(marks: Marks) -> Decorator:
                 marks.raise_if_skipped(running_device, args, kwargs)
             return test(*args, **kwargs)
 
+        for taken_over in pytorch_protocols.ATTRIBUTES.intersection(vars(marked)):
+            delattr(marked, taken_over)
         setattr(marked, _ATTRIBUTE, marks | marks_of(test))
         return marked
 

@@ -98,6 +98,8 @@ def publish(cls: type, case: Case) -> None:
     # What functools.wraps copies, less the signature: unittest and pytest read their decorators' attributes here.
     vars(method).update(vars(function), __wrapped__=function)
     method.__name__, method.__doc__ = case.name, function.__doc__
+    # PyTorch's OpInfos seed their samples from this.
+    method.__qualname__ = getattr(function, "__qualname__", case.name)
     setattr(cls, case.name, method)
 
 

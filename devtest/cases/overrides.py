@@ -1,6 +1,8 @@
 """Decorators that change how a test runs or is judged. Each also goes on a class, for all of its tests."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 
@@ -11,18 +13,22 @@ from devtest.settings import UsageError
 
 def toleranceOverride(d: Mapping[torch.dtype, tol]) -> Decorator:
     """Raises `assertEqual`'s default tolerances, by the case's dtype."""
-    example = "a dict such as {torch.half: tol(atol=1e-2, rtol=0)}"
-    if not isinstance(d, Mapping):
-        raise UsageError(f"a tolerance override is {example}, not {d!r}.")
-    for dtype, tolerance in d.items():
-        if not (isinstance(dtype, torch.dtype) and isinstance(tolerance, tol) and all(each >= 0 for each in tolerance)):
-            raise UsageError(f"a tolerance override is {example}, with nothing below 0; not {dtype!r}: {tolerance!r}.")
-    return mark(Marks(tolerances=(dict(d),)))
+    # Any pair with these fields: PyTorch has a `tol` of its own.
+    _check(d, "{torch.half: tol(atol=1e-2, rtol=0)}", lambda each: each.atol >= 0 and each.rtol >= 0)
+    return mark(Marks(tolerances=({dtype: (each.atol, each.rtol) for dtype, each in d.items()},)))
 
 
 def precisionOverride(d: Mapping[torch.dtype, float]) -> Decorator:
     """Raises `assertEqual`'s default `atol`, by the case's dtype."""
-    return toleranceOverride({dtype: tol(atol, 0) for dtype, atol in d.items()} if isinstance(d, Mapping) else d)
+    _check(d, "{torch.half: 1e-2}", lambda atol: atol >= 0)
+    return mark(Marks(tolerances=({dtype: (atol, None) for dtype, atol in d.items()},)))
+
+
+def _check(table: Any, example: str, is_valid: Callable[[Any], bool]) -> None:
+    with contextlib.suppress(AttributeError, TypeError):
+        if all(isinstance(dtype, torch.dtype) and is_valid(each) for dtype, each in table.items()):
+            return
+    raise UsageError(f"a tolerance override is a dict such as {example}, with nothing below 0; not {table!r}.")
 
 
 def expectedFailureCPU(test: Decorated) -> Decorated:

@@ -16,6 +16,7 @@ from devtest.cases.assertions import TensorAssertions
 from devtest.cases.case import Case
 from devtest.cases.marks import class_marks
 from devtest.hardware import registry
+from devtest.hardware.backend import tol
 
 __unittest = __tracebackhide__ = True
 
@@ -98,8 +99,6 @@ class TestCase(TensorAssertions, absltest.TestCase):
         if not flags.FLAGS.is_parsed():
             # Under unittest nothing parses them, and create_tempdir reads one.
             flags.FLAGS.mark_as_parsed()
-        if tolerance := lifecycle.tolerance_of(case):
-            self.precision, self.rel_tol = tolerance.atol, tolerance.rtol or self.rel_tol
         self._mishap: BaseException | None = None
         context = lifecycle.running(case, f"{type(self).__name__}.{case.name}")
         context.__enter__()
@@ -117,6 +116,8 @@ class TestCase(TensorAssertions, absltest.TestCase):
             return own_process.run(
                 inspect.getfile(type(self)), f"{type(self).__name__}.{self._case.name}", self._case.home
             )
+        # Only now, so that an override also beats what setUp assigns.
+        self.precision, self.rel_tol = lifecycle.tolerance_of(self._case, tol(self.precision, self.rel_tol))
         try:
             super()._callTestMethod(method)  # type: ignore[misc]
         except BaseException as error:

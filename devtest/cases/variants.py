@@ -7,8 +7,10 @@ from typing import Any
 
 import torch
 
+from devtest.cases import pytorch_protocols
 from devtest.cases.dtype_names import dtype_name
-from devtest.cases.marks import Choice, Decorator, DtypeVariant, Marks, mark
+from devtest.cases.marks import Decorator, DtypeVariant, Marks, mark
+from devtest.cases.pytorch_protocols import Choice
 from devtest.cases.selection import device_names
 from devtest.hardware.requirement import EVERY_DEVICE
 from devtest.settings import UsageError
@@ -76,7 +78,10 @@ def parametrize(arg_str: str, arg_values: Iterable[Any], name_fn: Callable[..., 
         raise UsageError(
             f"@parametrize({arg_str!r}) has no values (a used-up generator?), so its test would never run."
         )
-    return mark(Marks(axes=(tuple(_choice(index, names, value, name_fn) for index, value in enumerate(values)),)))
+    axis = tuple(_choice(index, names, value, name_fn) for index, value in enumerate(values))
+    decorator = mark(Marks(axes=(axis,)))
+    vars(decorator)["_parametrize_test"] = pytorch_protocols.as_parametrizer(axis)
+    return decorator
 
 
 def _stable_order(value: object) -> str:
@@ -86,7 +91,8 @@ def _stable_order(value: object) -> str:
 
 def _choice(index: int, names: list[str], value: Any, name_fn: Callable[..., str] | None) -> Choice:
     name, decorators = None, None
-    if isinstance(value, subtest):
+    # By name: lists in torch.testing._internal hold its own class.
+    if isinstance(value, subtest) or type(value).__name__ == "subtest":
         value, name, decorators = value.arg_values, value.name, value.decorators
     values = tuple(value) if len(names) > 1 and isinstance(value, Iterable) else (value,)
     if len(values) != len(names):
@@ -96,12 +102,14 @@ def _choice(index: int, names: list[str], value: Any, name_fn: Callable[..., str
     arguments = dict(zip(names, values, strict=True))
     if not name:
         name = name_fn(*values) if name_fn else "_".join([_label(index, *item) for item in arguments.items()])
-    return Choice(str(name), arguments, tuple(decorators or ()))
+    return Choice(str(name), arguments, (lambda _: decorators,) if decorators else ())
 
 
-def _label(index: int, name: str, value: object) -> str:
+def _label(index: int, name: str, value: Any) -> str:
     if isinstance(value, int | float | str):
         return f"{name}_{value!s}".replace(".", "_")
     if isinstance(value, torch.dtype):
         return dtype_name(value)
+    if type(value).__name__ in ("OpInfo", "ModuleInfo"):
+        return str(value.formatted_name)
     return str(value) if isinstance(value, torch.device) else f"{name}{index}"
