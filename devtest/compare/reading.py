@@ -1,5 +1,6 @@
 """Reads the stored values of any dense tensor or array into a numpy array that the CPU computes on quickly."""
 
+import importlib
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,9 @@ def to_array(values: Dense) -> Array:
         with np.errstate(all="ignore"):
             return np.asarray(values, np.float32 if values.dtype.char == "e" else values.dtype.newbyteorder("="))
     if not values.is_cpu:
+        if values.device.type == "lazy":
+            # Otherwise each copy would run the pending graph anew, its random draws too.
+            importlib.import_module("torch._lazy").mark_step()
         values = values.detach().cpu()
     if values.dtype in _WIDENED:
         values = (values.detach() if values.requires_grad else values).to(dtype=_WIDENED[values.dtype])

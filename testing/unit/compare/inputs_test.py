@@ -87,6 +87,13 @@ def test_lazy_bits_count():
     assert_close(torch._efficientzerotensor(4)[1:], torch.full((3,), 1e-9))
 
 
+def test_lazy_tensors_are_computed_once():
+    pytest.importorskip("torch._lazy.ts_backend").init()
+    drawn = torch.randn(4, device="lazy")
+    assert_close(drawn + 1, 1 + drawn)
+    failure(drawn + 1, drawn)
+
+
 def test_fake_tensors_are_refused():
     with torch._subclasses.FakeTensorMode():
         fake = torch.ones(2)
