@@ -60,7 +60,7 @@ def check_cuda_kernel_launches(paths: AnyPath | Iterable[AnyPath] = ".", *, chec
         ValueError: a path does not exist, or holds no CUDA source.
     """
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    by_file = launches_by_file(map(os.fspath, listed), _names(checks))
+    by_file = launches_by_file([os.fspath(path) for path in listed], _names(checks))
     return _report([launch for each in by_file.values() for launch in each], sys.stderr)
 
 

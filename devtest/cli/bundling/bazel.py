@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from devtest.cli.bundling.manifest import Launcher, Target
+from devtest.cli.bundling.manifest import Target, target_from
 from devtest.cli.bundling.runtime.selection import unmet_requirement
 from devtest.hardware import profile, registry
 from devtest.hardware.profile import Profile
@@ -163,16 +163,17 @@ def _commands(program: str, labels: Sequence[str], flags: Sequence[str], query: 
 
 
 def _built(description: dict[str, Any], command: list[str], execution_root: Path) -> Built:
+    if Path(command[1]).name != Path(description["executable"]).name:
+        raise UsageError(
+            f"Bazel would run {description['label']} under {command[1]}: a bundle cannot. Drop --run_under."
+        )
     tree = execution_root / description.pop("runfiles")
     replaced = {path for each in description["launchers"] for path in each.pop("generated")}
-    launchers = [Launcher(**each) for each in description["launchers"]]
-    target = Target(
-        **description | {"label": _label(description["label"]), "tags": _portable(description["tags"])},
-        args=command[2:],  # After test-setup.sh and the program.
-    )
+    # The command starts with test-setup.sh and the program.
+    changed = {"args": command[2:], "label": _label(description["label"]), "tags": _portable(description["tags"])}
     sources = dict(read_runfiles_manifest(os.fsdecode(Path(f"{tree}_manifest").read_bytes())))
     kept = {path: source for path, source in sources.items() if path not in replaced}
-    return Built(dataclasses.replace(target, launchers=launchers), tree, kept)
+    return Built(target_from(description | changed), tree, kept)
 
 
 def read_runfiles_manifest(text: str) -> Iterator[tuple[str, Path | None]]:

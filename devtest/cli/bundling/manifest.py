@@ -70,13 +70,14 @@ def parse(data: bytes) -> Manifest:
         document = json.loads(data)
         if document["version"] != VERSION:
             raise UsageError(f"its format is version {document['version']}, and this devtest reads version {VERSION}")
-        return Manifest(document["machine"], [_target(each) for each in document["targets"]])
+        return Manifest(document["machine"], [target_from(each) for each in document["targets"]])
     except (ValueError, TypeError, KeyError) as error:
         raise UsageError(f"this bundle cannot be read: {error}. Make it again with `devtest bundle`.") from None
 
 
-def _target(fields: dict[str, Any]) -> Target:
-    target = Target(**fields | {"launchers": [Launcher(**each) for each in fields["launchers"]]})
+def target_from(fields: dict[str, Any]) -> Target:
+    launchers = [Launcher(**each) for each in fields.pop("launchers")]
+    target = Target(**fields, launchers=launchers)
     paths = [target.folder, *target.files, *target.files.values(), *(each.path for each in target.launchers)]
     for path in paths + [target.executable, target.workspace] * bool(target.executable):
         if not stays_inside(path):

@@ -48,7 +48,11 @@ def _problem(code: Source, offset: int, names: Names) -> str | None:
         choices = paths.pop()
         try:
             if problem := statements.problem(code.before(offset), code.after(offset, choices), names):
-                return problem + " in its macro" * code.is_in_directive(offset) + " in every #if branch" * bool(choices)
+                return (
+                    problem
+                    + " in its macro" * code.is_in_directive(offset)
+                    + ", on one path through #if" * bool(choices)
+                )
         except UndecidedError as fork:
             paths += [(*choices, branch) for branch in range(fork.branches)]
     return "too many #if branches lie between this kernel launch and its error check"

@@ -1,6 +1,6 @@
 """Tokens, from tree-sitter's CUDA grammar.
 
-It is asked about one comment, literal or line at a time. Given a whole file it takes a macro's body for plain text,
+It is asked about one literal or statement at a time. Given a whole file it takes a macro's body for plain text,
 and after a construct that it does not know, it may take code for a comment.
 """
 
@@ -16,7 +16,6 @@ _RAW_PREFIXES = (b"R", b"LR", b"uR", b"UR", b"u8R")
 _WORD_BYTES = frozenset(b"_0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ")
 _DIGITS = frozenset(b"0123456789abcdefABCDEF")
 _SEPARATORS = frozenset(b"()[]{};, \t")
-_FIRST_WINDOW = 32
 # The grammar refuses some escapes that compilers take, and then looks for comments inside the literal.
 _PLAIN_ESCAPES = bytes.maketrans(b"xuU/", b"nnnn")
 
@@ -40,7 +39,7 @@ def _leaves(code: bytes) -> Iterator["tree_sitter.Node"]:
 
 
 def tokens(line: bytes) -> list[str]:
-    """Those of a line that has no comment or literal. Each bracket, comma and semicolon is one."""
+    """Those of a piece of one line that has no comment or literal. Each bracket, comma and semicolon is one."""
     line = line.replace(b"#", b" ")  # The grammar would take the rest of the line for a directive's text.
     found = []
     for leaf in _leaves(line):
@@ -67,28 +66,37 @@ def comments_and_literals(code: bytes) -> Iterator[tuple[int, int]]:
 
 
 def _end_of(opener: bytes, code: bytes, start: int) -> int | None:
-    if opener.startswith(b"/"):
-        closer = code.find(b"*/" if opener == b"/*" else b"\n", start + 2)
-        return _first_end(code[start : closer + 2], start, "comment") if closer >= 0 else None
+    """Comments and raw strings end at a fixed text; other literals have escapes, which the grammar knows."""
+    if opener == b"//":
+        return code.index(b"\n", start)
+    if opener == b"/*":
+        return _past(b"*/", code, start + 2)
     word = _word_before(code, start)
     if opener == b"'" and word[:1].isdigit():
         return None  # As in 1'000.
     if opener == b'"' and word in _RAW_PREFIXES:
-        ending = b")" + code[start + 1 : start + 18].partition(b"(")[0] + b'"'
-        at = code.find(ending, start)
-        return _first_end(b"R" + code[start : at + len(ending)], start - 1, '"') if at >= 0 else None
-    line_end, size = code.index(b"\n", start), _FIRST_WINDOW
+        return _past(b")" + code[start + 1 : start + 18].partition(b"(")[0] + b'"', code, start)
+    return _end_of_quoted(opener, code, start)
+
+
+def _end_of_quoted(quote: bytes, code: bytes, start: int) -> int | None:
+    """The parser is slow on what is no statement. So it sees the text up to a quote, and twice that if it must."""
+    line_end = code.index(b"\n", start)
+    if not (end := code.find(quote, start + 1, line_end) + 1):
+        return None
     while True:
-        fragment = code[start : min(start + size, line_end)].translate(_PLAIN_ESCAPES)
-        if (end := _first_end(fragment, start, opener.decode())) or start + size >= line_end:
-            return end
-        size *= 4
+        ending = b" " + quote + b";" if code[end - 2] == ord("\\") or code[end - 1] != quote[0] else b";"
+        for leaf in _leaves(code[start:end].translate(_PLAIN_ESCAPES) + ending):
+            if 0 < leaf.start_byte < end - start and leaf.type == quote.decode():
+                return start + leaf.end_byte
+        if end == line_end:
+            return None
+        end = min(line_end, 2 * end - start)
 
 
-def _first_end(fragment: bytes, offset: int, kind: str) -> int | None:
-    """The end of the first token of this kind, other than the quote that opens the fragment."""
-    ends = (leaf.end_byte for leaf in _leaves(fragment) if leaf.type == kind and leaf.end_byte > 1)
-    return next((offset + end for end in ends), None)
+def _past(text: bytes, code: bytes, start: int) -> int | None:
+    at = code.find(text, start)
+    return at + len(text) if at >= 0 else None
 
 
 def _word_before(code: bytes, end: int) -> bytes:

@@ -2,6 +2,7 @@
 
 import bisect
 import codecs
+import functools
 import itertools
 import json
 from collections.abc import Iterator, Sequence
@@ -58,7 +59,7 @@ class Source:
         self._code = bytes(code)
         self._lines = self._code.split(b"\n")
         self._starts = [0, *itertools.accumulate(len(line) + 1 for line in self._lines)]
-        self._tokens: dict[int, list[str]] = {}
+        self._tokens = functools.cache(lexer.tokens)
 
     def line_number(self, offset: int) -> int:
         return bisect.bisect_right(self._physical_starts, offset)
@@ -81,7 +82,7 @@ class Source:
     def before(self, offset: int) -> Iterator[str]:
         """The tokens before an offset, nearest first, through the last branch of each conditional."""
         index = self._index(offset)
-        yield from reversed(lexer.tokens(self._code[self._starts[index] : offset]))
+        yield from self._backwards(self._starts[index], offset)
         if self.is_in_directive(offset):
             return
         unopened = 0  # Conditionals whose earlier branches are being passed over.
@@ -92,18 +93,18 @@ class Source:
             elif directive in _ALTERNATIVE:
                 unopened = 1
             elif directive is None:
-                yield from reversed(self._tokens_of(earlier))
+                yield from self._backwards(self._starts[earlier], self._starts[earlier + 1] - 1)
 
     def after(self, offset: int, choices: Sequence[int]) -> Iterator[str]:
         """The tokens from an offset on, taking at each conditional the branch that the next of `choices` names."""
         index, remaining = self._index(offset), iter(choices)
-        yield from lexer.tokens(self._code[offset : self._starts[index + 1] - 1])
+        yield from self._forwards(offset, self._starts[index + 1] - 1)
         if self.is_in_directive(offset):
             return
         while (index := index + 1) < len(self._lines):
             directive = self._directive(index)
             if directive is None:
-                yield from self._tokens_of(index)
+                yield from self._forwards(self._starts[index], self._starts[index + 1] - 1)
             elif directive in _ALTERNATIVE:
                 index = self._rest_of_conditional(index)[-1]
             elif directive in _OPENING:
@@ -120,10 +121,18 @@ class Source:
     def _index(self, offset: int) -> int:
         return bisect.bisect_right(self._starts, offset) - 1
 
-    def _tokens_of(self, index: int) -> list[str]:
-        if index not in self._tokens:
-            self._tokens[index] = lexer.tokens(self._lines[index]) if self._lines[index].strip() else []
-        return self._tokens[index]
+    def _forwards(self, start: int, end: int) -> Iterator[str]:
+        """A statement at a time, since a macro's line may hold thousands."""
+        while start < end:
+            stop = self._code.find(b";", start, end) + 1 or end
+            yield from self._tokens(self._code[start:stop].strip())
+            start = stop
+
+    def _backwards(self, start: int, end: int) -> Iterator[str]:
+        while start < end:
+            stop = self._code.rfind(b";", start, end - 1) + 1 or start
+            yield from reversed(self._tokens(self._code[stop:end].strip()))
+            end = stop
 
     def _directive(self, index: int) -> str | None:
         line = self._lines[index].lstrip()
@@ -133,7 +142,8 @@ class Source:
 
     def _rest_of_conditional(self, start: int) -> list[int]:
         """The lines of its later branches, then that of its #endif."""
-        found, depth = [], 0
+        found: list[int] = []
+        depth = 0
         for index in range(start + 1, len(self._lines)):
             directive = self._directive(index)
             if not depth and directive == "endif":

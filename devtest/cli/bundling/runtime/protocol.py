@@ -35,6 +35,9 @@ class Run:
     def folder(self) -> str:
         return self.target.folder + (f"/shard_{self.shard}_of_{self.target.shards}" if self.target.shards > 1 else "")
 
+    def retry(self) -> "Run":
+        return Run(self.target, self.shard, self.attempt + 1)
+
     def __str__(self) -> str:
         return self.target.label + (f" (shard {self.shard} of {self.target.shards})" if self.target.shards > 1 else "")
 

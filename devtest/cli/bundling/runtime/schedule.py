@@ -1,6 +1,5 @@
 """Runs tests side by side, within the machine's processors and GPU slots."""
 
-import dataclasses
 import signal
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -70,7 +69,7 @@ def run_all(
                 if outcome := process.poll():
                     running.remove(process)
                     if outcome.is_retried:
-                        waiting.insert(0, dataclasses.replace(outcome.run, attempt=outcome.run.attempt + 1))
+                        waiting.insert(0, outcome.run.retry())
                     yield outcome, process
                     process.clean_up()
                 elif interrupts:

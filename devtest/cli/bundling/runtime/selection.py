@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from devtest.cli.bundling.manifest import Target
 from devtest.hardware import requirement
 from devtest.hardware.profile import Profile
-from devtest.hardware.registry import describe
+from devtest.hardware.registry import BUILT_IN_DEVICES, describe
 from devtest.settings import UsageError
 
 
@@ -25,10 +25,11 @@ def _matches(pattern: str, target: Target) -> bool:
     if place.endswith("..."):
         return f"{package}/".startswith(place.removesuffix("...")) and name in ("", "all", "*")
     name = name or place.rpartition("/")[2]
-    # A device test's suite is its name without the device, which is one of its tags.
-    is_in_suite = target.device_target or not target.executable
-    is_in_suite = is_in_suite and any(f"{own_name}_".startswith(f"{name}_{tag}_") for tag in target.tags)
-    return place == package and (name in ("all", "*", own_name) or bool(is_in_suite))
+    # A device test's suite is named like its targets, up to their device.
+    described = target.device_target
+    devices = [described.device] if described else () if target.executable else BUILT_IN_DEVICES
+    is_in_suite = any(f"{own_name}_".startswith(f"{name}_{device}_") for device in devices)
+    return place == package and (name in ("all", "*", own_name) or is_in_suite)
 
 
 def _has_tags(target: Target, tag_filters: str) -> bool:

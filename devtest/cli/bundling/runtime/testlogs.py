@@ -1,6 +1,7 @@
 """The folder of results: laid out like bazel-testlogs, with build events at its top."""
 
 import contextlib
+import fcntl
 import itertools
 import json
 import os
@@ -38,6 +39,10 @@ class Testlogs:
     def __init__(self, root: Path, targets: Sequence[Target]) -> None:
         """Takes the place of an earlier run in this folder, and touches nothing else there."""
         self.root = root
+        if root.exists() and not root.is_dir():
+            raise UsageError(f"{root} is a file: give --output a folder.")
+        root.mkdir(parents=True, exist_ok=True)
+        self._lock = _lock(root)
         earlier = self._files_of_earlier_run()
         runs = [Run(target, shard + 1) for target in targets for shard in range(target.shards)]
         for path in [root / EVENTS, root / HARDWARE, *(root / run.folder / name for run in runs for name in _OF_A_RUN)]:
@@ -45,18 +50,19 @@ class Testlogs:
                 raise UsageError(f"a link takes {path} out of {root}: choose another folder with --output.")
             present = [each for each in [path, *path.rglob("*")] if each.is_symlink() or each.is_file()]
             if foreign := next((each for each in present if each not in earlier), None):
-                raise UsageError(
-                    f"{foreign} is in the way, and is not from a bundle's finished run: choose another --output."
-                )
+                raise UsageError(f"{foreign} is in the way, and no bundle wrote it: choose another --output.")
         for path in earlier:
             path.unlink(missing_ok=True)
             for folder in path.relative_to(root).parents[:-1]:
                 with contextlib.suppress(OSError):
                     (root / folder).rmdir()
-        root.mkdir(parents=True, exist_ok=True)
         now = time.time()
         started = {"uuid": str(uuid.uuid4()), "command": "test", "buildToolVersion": _TOOL}
-        self._add({"started": {}}, started=started | {"startTimeMillis": _millis(now), "startTime": _timestamp(now)})
+        started |= {"startTimeMillis": _millis(now), "startTime": _timestamp(now)}
+        self._events = [_event({"started": {}}, started=started)]
+        # Should this process be killed, its events must not read as if all that ran were all there was.
+        self._awaited = {run.folder: self._placeholder(run, now) for run in runs}
+        self._save()
 
     def _holds(self, path: Path) -> bool:
         return path.parent.resolve().is_relative_to(self.root.resolve())
@@ -78,11 +84,25 @@ class Testlogs:
         return self.root / run.folder / "test.log"
 
     def record_skip(self, target: Target, reason: str) -> None:
-        self._add({"targetCompleted": {"label": target.label}}, aborted={"reason": "SKIPPED", "description": reason})
+        identity = {"targetCompleted": {"label": target.label}}
+        self._events.append(_event(identity, aborted={"reason": "SKIPPED", "description": reason}))
+        self._save()
 
     def record(self, outcome: Outcome, scratch: Scratch | None) -> dict[str, Path]:
         """Returns the files that were kept, by Bazel's names for them."""
-        files, run = self._keep(outcome, scratch) if scratch else {}, outcome.run
+        files = self._keep(outcome, scratch) if scratch else {}
+        self._events.append(self._result(outcome, files))
+        del self._awaited[outcome.run.folder]
+        if outcome.is_retried:
+            self._awaited[outcome.run.folder] = self._placeholder(outcome.run.retry(), time.time())
+        self._save()
+        return files
+
+    def _placeholder(self, run: Run, now: float) -> str:
+        log = self.root / run.folder / "test.log"
+        return self._result(Outcome(run, "INCOMPLETE", "it has not ended", now), {"test.log": log})
+
+    def _result(self, outcome: Outcome, files: dict[str, Path]) -> str:
         uris = {name: urllib.parse.quote(str(path.relative_to(self.root))) for name, path in files.items()}
         result = {
             "status": outcome.status,
@@ -93,9 +113,9 @@ class Testlogs:
             "testAttemptDurationMillis": _millis(outcome.seconds),
             "testAttemptDuration": f"{outcome.seconds:.3f}s",
         }
+        run = outcome.run
         identity = {"label": run.target.label, "run": 1, "shard": run.shard, "attempt": run.attempt}
-        self._add({"testResult": identity}, testResult=result)
-        return files
+        return _event({"testResult": identity}, testResult=result)
 
     def _keep(self, outcome: Outcome, scratch: Scratch) -> dict[str, Path]:
         folder = self.root / outcome.run.folder
@@ -117,9 +137,25 @@ class Testlogs:
             files["test.outputs__outputs.zip"] = _zip(scratch.outputs, folder / "test.outputs/outputs.zip")
         return files
 
-    def _add(self, identity: dict[str, Any], **payload: dict[str, Any]) -> None:
-        with (self.root / EVENTS).open("a") as events:
-            events.write(json.dumps({"id": identity, **payload}) + "\n")
+    def _save(self) -> None:
+        partial = self.root / f".{uuid.uuid4()}"
+        partial.write_text("".join([*self._events, *self._awaited.values()]))
+        partial.replace(self.root / EVENTS)
+
+
+def _lock(folder: Path) -> int:
+    """Held until this process ends."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    with contextlib.suppress(OSError):  # A network file system may have no locks for folders.
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"another bundle is writing to {folder}: choose another --output.") from None
+    return descriptor
+
+
+def _event(identity: dict[str, Any], **payload: dict[str, Any]) -> str:
+    return json.dumps({"id": identity, **payload}) + "\n"
 
 
 def _zip(folder: Path, path: Path) -> Path:

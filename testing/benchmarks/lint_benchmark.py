@@ -1,0 +1,45 @@
+"""The launch lint beside torch's own, which is a regular expression, on the CUDA headers that torch installs."""
+
+import contextlib
+import io
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import torch
+from torch.testing._internal import check_kernel_launches as peer
+
+from devtest.cli import lint
+from testing.benchmarks.timing import Result, best_times, race
+
+HEADERS = sorted((Path(torch.__file__).parent / "include").rglob("*.cuh"))
+
+
+def checking(check: Callable[[str], int], texts: Sequence[str]) -> Callable[[], int]:
+    def work() -> int:
+        with contextlib.redirect_stderr(io.StringIO()):
+            return sum(map(check, texts))
+
+    return work
+
+
+def command(*words: object) -> Callable[[], object]:
+    return lambda: subprocess.run([sys.executable, *map(str, words)], capture_output=True, check=True)
+
+
+def run() -> Iterator[Result]:
+    texts = [path.read_text() for path in HEADERS]
+    launching = [text for text in texts if "<<<" in text]
+    checks = lint.check_code_for_cuda_kernel_launches, peer.check_code_for_cuda_kernel_launches
+    for name, chosen in (
+        (f"torch's {len(texts)} .cuh files", texts),
+        (f"the {len(launching)} with launches", launching),
+    ):
+        yield race(name, *(checking(check, chosen) for check in checks))
+
+    header = next(path for path, text in zip(HEADERS, texts, strict=True) if text in launching)
+    ours = command("-m", "devtest", "lint", header)
+    yield Result("start, and check one file", *best_times(ours), goal=0.3)
+    theirs = command("-c", f"import sys, {peer.__name__} as peer; peer.check_file(sys.argv[1])", header)
+    yield race("the same, beside the peer", ours, theirs, goal=1, rounds=3)
