@@ -119,7 +119,7 @@ def largeTensorTest(
 
     Args:
         size: bytes; or "12GB", where, as in PyTorch, a GB is 2**30 bytes; or a function of the test's arguments.
-        device: whose memory; by default, that of the case's device.
+        device: whose memory; by default, that of the case's device. One with no backend binds no other accelerator.
         inductor: doubles the size on an accelerator, if Inductor generates C++ wrappers.
     """
     if isinstance(size, str):
@@ -128,6 +128,9 @@ def largeTensorTest(
 
     def too_little(running_on: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str | None:
         where = named or running_on
+        if running_on != "cpu" and where not in registry.backends():
+            # PyTorch's tests stack one of these for each kind of accelerator.
+            return None
         needed = size(*args, **kwargs) if callable(size) else int(size)
         if inductor and where != "cpu":
             from torch._inductor import config

@@ -61,7 +61,7 @@ def describe(owner: type | None, source_name: str, function: Function) -> Test:
     parameters = parameters_of(function)
     device_parameter = next((name for name in ("device", "devices") if name in parameters), None)
     flags = getattr(getattr(inspect.unwrap(function), "__code__", None), "co_flags", 0)
-    mistake = None
+    mistake = f"{source_name} {marks.mistake}" if marks.mistake else None
     if flags & _NEVER_RUNS and not (flags & inspect.CO_COROUTINE and hasattr(owner, "asyncSetUp")):
         mistake = f"{source_name} yields or is async, so its body never runs: remove that, or use @parametrize."
     return Test(source_name, function, marks, device_parameter, mistake)

@@ -48,6 +48,8 @@ class Marks:
     default_stream: bool = False
     no_leak_check: bool = False
     isolated: bool = False
+    mistake: str = ""
+    """What is wrong with a decorator's arguments, worded to follow the test's name."""
 
     def __or__(self, inner: "Marks") -> "Marks":
         if self is NO_MARKS or inner is NO_MARKS:

@@ -71,71 +71,72 @@ class TestCase(TensorAssertions, absltest.TestCase):
     def get_all_devices(cls) -> list[str]:
         return list(registry.backends()[cls.device_type].devices())
 
-    # unittest's own steps. Hooking these, and not setUp, leaves nothing for a subclass to forget.
+    # unittest's own steps. Hooking these, and not setUp, leaves nothing for a subclass to forget; and the
+    # names with two underscores cannot clash with its own.
 
     def run(self, result: unittest.TestResult | None = None) -> unittest.TestResult | None:
-        if self._case.expects_failure and not self._is_delegated:
+        if self.__case.expects_failure and not self.__is_delegated:
             self.__unittest_expecting_failure__ = True
         return super().run(result)
 
     @functools.cached_property
-    def _case(self) -> Case:
+    def __case(self) -> Case:
         return members.case_of(type(self), self._testMethodName)
 
     @property
-    def _is_delegated(self) -> bool:
-        return self._case.test.marks.isolated and not own_process.is_provided
+    def __is_delegated(self) -> bool:
+        return self.__case.test.marks.isolated and not own_process.is_provided
 
     def _callSetUp(self) -> None:
-        case = self._case
+        case = self.__case
         if reason := case.skip_reason():
             raise unittest.SkipTest(reason)
         if case.test.mistake:
             raise settings.UsageError(case.test.mistake)
-        if self._is_delegated:
+        if self.__is_delegated:
             return
         if (for_class := class_marks(type(self))).late_skips:
             for_class.raise_if_skipped(case.device, (self,), case.all_arguments())
         if not flags.FLAGS.is_parsed():
             # Under unittest nothing parses them, and create_tempdir reads one.
             flags.FLAGS.mark_as_parsed()
-        self._mishap: BaseException | None = None
+        self.__mishap: BaseException | None = None
         context = lifecycle.running(case, f"{type(self).__name__}.{case.name}")
         context.__enter__()
-        self.addCleanup(self._leave, context, set(vars(self)))
+        self.addCleanup(self.__leave, context, set(vars(self)))
         try:
             super()._callSetUp()  # type: ignore[misc]
         except BaseException as error:
-            self._mishap = error
+            self.__mishap = error
             raise
 
     def _callTestMethod(self, method: Callable[[], object]) -> None:
         outcome: Any = self._outcome
-        if self._is_delegated:
+        if self.__is_delegated:
             outcome.expecting_failure = False
             return own_process.run(
-                inspect.getfile(type(self)), f"{type(self).__name__}.{self._case.name}", self._case.home
+                inspect.getfile(type(self)), f"{type(self).__name__}.{self.__case.name}", self.__case.home
             )
         # Only now, so that an override also beats what setUp assigns.
-        self.precision, self.rel_tol = lifecycle.tolerance_of(self._case, tol(self.precision, self.rel_tol))
+        self.precision, self.rel_tol = lifecycle.tolerance_of(self.__case, tol(self.precision, self.rel_tol))
         try:
             super()._callTestMethod(method)  # type: ignore[misc]
         except BaseException as error:
-            self._mishap = error
-            if not lifecycle.could_be_expected(self._case, error):
+            self.__mishap = error
+            if not lifecycle.could_be_expected(self.__case, error):
                 outcome.expecting_failure = False
             raise
         if not outcome.success:
-            self._mishap = AssertionError("a subtest did not pass")
+            self.__mishap = AssertionError("a subtest did not pass")
         return None
 
     def _callTearDown(self) -> None:
-        if not self._is_delegated:
+        if not self.__is_delegated:
             super()._callTearDown()  # type: ignore[misc]
 
-    def _leave(self, context: contextlib.AbstractContextManager[None], attributes: set[str]) -> None:
-        mishap, self._mishap = self._mishap, None
-        if self._case.home != "cpu":
+    def __leave(self, context: contextlib.AbstractContextManager[None], attributes: set[str]) -> None:
+        mishap, self.__mishap = self.__mishap, None
+        if self.__case.home != "cpu":
             # What setUp stored on the instance is no leak.
             for name in vars(self).keys() - attributes:
                 delattr(self, name)

@@ -34,8 +34,6 @@ def dtypes(*variants: Dtypes, device_type: str = EVERY_DEVICE) -> Decorator:
             raise UsageError(
                 f"@dtypes takes torch dtypes, as in @dtypes(torch.float, *integral_types()), not {variant!r}."
             )
-    if not listed and device_type == EVERY_DEVICE:
-        raise UsageError("@dtypes() lists no dtype, so its test would never run: list one, or remove the decorator.")
     (device,) = [device_type] if device_type == EVERY_DEVICE else device_names(device_type)
     unique: tuple[DtypeVariant, ...] = tuple(dict.fromkeys(listed))
     return mark(Marks(dtypes=((device, unique),)))
@@ -75,9 +73,9 @@ def parametrize(arg_str: str, arg_values: Iterable[Any], name_fn: Callable[..., 
     if not names:
         return mark(Marks(axes=((Choice("", {}),),)))
     if not values:
-        raise UsageError(
-            f"@parametrize({arg_str!r}) has no values (a used-up generator?), so its test would never run."
-        )
+        # Not raised here: the list may be empty only on a machine that skips the test.
+        mistake = f"has no values for {arg_str!r} (a used-up generator?), so it would never run: list one, or skip it."
+        return mark(Marks(axes=((Choice("", dict.fromkeys(names)),),), mistake=mistake))
     axis = tuple(_choice(index, names, value, name_fn) for index, value in enumerate(values))
     decorator = mark(Marks(axes=(axis,)))
     vars(decorator)["_parametrize_test"] = pytorch_protocols.as_parametrizer(axis)

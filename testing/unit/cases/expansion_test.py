@@ -211,16 +211,31 @@ def test_mistakes_fail_their_own_cases(run, run_plain, pretend_gpu):
 
 
 @pytest.mark.parametrize(
+    ("empty", "error"), [(dtypes(), "lists no dtype for cpu"), (parametrize("dtype", []), "has no values for 'dtype'")]
+)
+def test_an_empty_list_fails_its_test_unless_that_is_skipped(run, empty, error):
+    class TestEmpty(devtest.TestCase):
+        @empty
+        def test_a(self, device, dtype): ...
+
+        @empty
+        @onlyCUDA
+        def test_b(self, device, dtype): ...
+
+    found = run(TestEmpty)
+    assert found["test_a_cpu"].startswith("failed") and f"TestEmpty.test_a {error}" in found["test_a_cpu"]
+    assert found["test_b_cpu"] == "skipped: runs only on cuda"
+
+
+@pytest.mark.parametrize(
     ("decorators", "options", "error"),
     [
         (list, {"only_for": "cdua"}, "unknown device 'cdua'. Did you mean 'cuda'"),
         (list, {"only_for": "cpu", "except_for": ["CPU"]}, "in both"),
-        (lambda: [dtypes()], {}, "lists no dtype"),
         (lambda: [dtypes("half")], {}, "takes torch dtypes"),
         (lambda: [dtypes(devtest.floating_types())], {}, "unpack it"),
         (lambda: [dtypesIfCUDA(torch.half)], {}, "add @dtypes"),
         (lambda: [dtypes(torch.half), dtypes(torch.int)], {}, "two dtype lists"),
-        (lambda: [parametrize("n", [])], {}, "has no values"),
         (lambda: [parametrize("n", [1, 1])], {}, "two cases of TestBad.test_a are named test_a_n_1_cpu"),
         (lambda: [parametrize("n, m", [(1, 2, 3)])], {}, "names 2 arguments"),
         (lambda: [parametrize("n", [1]), parametrize("n", [2])], {}, "n from two decorators"),

@@ -5,10 +5,12 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 import devtest
 from devtest import dtypes, expectedFailureCPU, parametrize, tol
 from devtest.cases import torch_state
+from devtest.cases.expansion import expand
 
 
 def draws(run, *names):
@@ -143,7 +145,74 @@ def test_an_override_raises_the_default_and_an_explicit_tolerance_wins(run):
     assert [text.partition(":")[0] for text in run(TestTolerance).values()] == ["passed", "failed", "passed"]
 
 
+def test_the_nearest_override_counts(run):
+    found = {}
+
+    @devtest.precisionOverride({torch.float: 1, torch.double: 1})
+    class Base(devtest.TestCase):
+        rel_tol = 0.5
+
+    @devtest.precisionOverride({torch.float: 2, torch.half: 2})
+    class TestNearest(Base):
+        @devtest.toleranceOverride({torch.half: tol(atol=3, rtol=0)})
+        @dtypes(torch.half, torch.float, torch.double, torch.int)
+        def test_a(self, device, dtype):
+            found[dtype] = self.precision, self.rel_tol
+
+    run(TestNearest)
+    assert found == {torch.half: (3, 0), torch.float: (2, 0.5), torch.double: (1, 0.5), torch.int: (0, 0.5)}
+
+
+def test_a_class_switches_policies_off_by_pytorchs_attributes():
+    class TestOff(devtest.TestCase):
+        _do_cuda_memory_leak_check = False
+
+        def test_a(self, device): ...
+
+    (case,) = expand(TestOff, "test_a", TestOff.test_a, "cuda")
+    assert (case.test.marks.no_leak_check, case.test.marks.default_stream) == (True, False)
+
+
+def test_a_class_may_use_any_private_name(run):
+    class TestPrivate(devtest.TestCase):
+        _case = _leave = _mishap = "mine"
+
+        def test_a(self, device):
+            assert self._case == self._leave == self._mishap == "mine"
+
+    assert run(TestPrivate) == {"test_a_cpu": "passed"}
+
+
+def test_rng_state_freezes_inside_a_transform_or_a_mode():
+    def draw_twice(x):
+        with devtest.freeze_rng_state():
+            first = torch.rand(2)
+        return x + first - torch.rand(2)
+
+    assert torch.func.grad(lambda x: draw_twice(x).square().sum())(torch.zeros(2)).tolist() == [0, 0]
+    with FakeTensorMode():
+        assert draw_twice(torch.zeros(2)).shape == (2,)
+
+
 class TestAssertions(devtest.TestCase):
+    def test_not_warn(self):
+        self.assertNotWarn(lambda: None)
+        with self.assertRaisesRegex(AssertionError, "it warned.*careful"):
+            self.assertNotWarn(lambda: warnings.warn("careful", stacklevel=1))
+
+    def test_object_in(self):
+        one = torch.ones(2)
+        self.assertObjectIn(one, [torch.zeros(2), one])
+        self.assertRaises(AssertionError, self.assertObjectIn, one, [one.clone()])
+
+    def test_type_string(self):
+        self.assertEqualTypeString(torch.ones(2), torch.zeros(3))
+        for other in (torch.ones(2).int(), torch.ones(2).to_sparse(), torch.ones(2, device="meta")):
+            self.assertRaises(AssertionError, self.assertEqualTypeString, torch.ones(2), other)
+
+    def test_safe_to_dense(self):
+        self.assertEqual(self.safeToDense(torch.sparse_coo_tensor([[1, 1]], [2, 3], [2])), [0, 5])
+
     def test_class_attributes(self):
         self.assertNotEqual(torch.ones(1), torch.ones(1, dtype=torch.double))
         self.exact_dtype, self.precision = False, 0.5

@@ -120,6 +120,18 @@ def test_a_condition_need_not_be_a_bool(run, condition, skips):
     assert run(TestIf) == {"test_a_cpu": "skipped: because" if skips else "passed"}
 
 
+def test_memory_on_another_accelerator_does_not_skip_this_one(run, pretend_gpu):
+    class TestLarge(devtest.TestCase):
+        @devtest.largeTensorTest("1GB", "xpu")
+        def test_a(self, device): ...
+
+    pretend_gpu()
+    assert {name: text.partition(":")[0] for name, text in run(TestLarge).items()} == {
+        "test_a_cpu": "skipped",
+        "test_a_cuda": "passed",
+    }
+
+
 def test_skips_work_on_helpers_and_plain_cases(run, run_plain):
     class TestHelper(devtest.TestCase):
         @devtest.onlyCUDA
