@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--fail-on=lost needs older results: name them with --against.")
     if args.json and args.json == args.html:
         raise UsageError("--json and --html need different files.")
-    # Collecting a heap that only grows would take a third of the time.
+    # The heap only grows, so collections would cost time and free nothing.
     gc.disable()
     try:
         return _report(args, fail_on)

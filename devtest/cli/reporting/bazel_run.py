@@ -63,7 +63,7 @@ class _Reader:
                 results = _marked_flaky(results, before)
             self.results += results
             statuses.append(TargetStatus.FLAKY if is_flaky else last.status)
-        if events.awaited_summaries > 0:
+        if events.announced - {(each.shard, each.run) for each in ordered}:
             statuses.append(TargetStatus.NOT_RUN)
         if TargetStatus.SKIPPED in statuses and not ordered:
             statuses = [TargetStatus.SKIPPED]
@@ -72,7 +72,7 @@ class _Reader:
         )
         is_left_out = status in (TargetStatus.SKIPPED, TargetStatus.FILTERED_OUT)
         tags = ", ".join(tag for tag in events.tags if not tag.startswith("resources:"))
-        reason = f"tagged {tags}" if is_left_out and tags else ""
+        reason = f"tagged {tags}" if is_left_out and tags else events.explanation
         return Target(label, status, reason, cached=bool(ordered) and all(each.cached for each in ordered))
 
     def _read_attempt(self, label: str, attempt: Attempt, every: list[Attempt], is_last: bool) -> list[Result]:

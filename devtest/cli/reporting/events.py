@@ -1,7 +1,7 @@
 """Reads Bazel's build event file, or a bundle's imitation of one.
 
 The file holds the user's whole environment, and error messages may quote it. So only labels, tags, statuses, paths
-and times leave this module.
+and times leave this module, and a bundle's own explanations.
 """
 
 import json
@@ -56,14 +56,16 @@ class TargetEvents:
     statuses: list[TargetStatus] = field(default_factory=list)
     """What events other than the attempts say of it."""
     is_built: bool = False
-    awaited_summaries: int = 0
+    announced: set[tuple[int, int]] = field(default_factory=set)
+    """The shard and run of each result that an earlier event promised."""
+    explanation: str = ""
 
 
 @dataclass
 class Run:
     started: str = ""
     command: str = "test"
-    is_bazels: bool = False
+    is_bazels: bool = True
     exec_root: Path | None = None
     finished: float | None = None
     exit_name: str = "SUCCESS"
@@ -72,7 +74,7 @@ class Run:
 
 
 def read(path: Path) -> Run:
-    run = Run()
+    run = Run(is_bazels=path.name != BUNDLE_FILE)
     try:
         lines = path.read_bytes().splitlines()
     except OSError as error:
@@ -101,13 +103,22 @@ def _apply(run: Run, event: dict[str, Any]) -> None:
         run.finished = _time(event["finished"], "finishTime").timestamp()
         run.exit_name = str(event["finished"].get("exitCode", {}).get("name", "SUCCESS"))
     elif kind in ("targetConfigured", "targetCompleted", "testResult", "testSummary") and "aspect" not in identity:
-        _apply_to_target(run.targets[re.sub("^@+//", "//", identity["label"])], identity, event)
+        target = _target(run, identity)
+        _apply_to_target(target, identity, event)
+        if not run.is_bazels:
+            said = event.get("aborted", {}).get("description") or event.get("testResult", {}).get("statusDetails")
+            target.explanation = str(said or target.explanation)
+    for promised in (child["testResult"] for child in event.get("children", []) if "testResult" in child):
+        _target(run, promised).announced.add((int(promised.get("shard", 1)), int(promised.get("run", 1))))
+
+
+def _target(run: Run, identity: dict[str, Any]) -> TargetEvents:
+    return run.targets[re.sub("^@+//", "//", identity["label"])]
 
 
 def _start(run: Run, started: dict[str, Any]) -> None:
     run.started = _time(started, "startTime").strftime("%Y-%m-%dT%H:%M:%SZ")
     run.command = str(started.get("command", "test"))
-    run.is_bazels = "serverPid" in started
 
 
 def _time(body: dict[str, Any], name: str) -> datetime:
@@ -122,13 +133,11 @@ def _apply_to_target(target: TargetEvents, identity: dict[str, Any], event: dict
         target.tags = [str(tag) for tag in event["configured"].get("tag", [])]
     elif "completed" in event:
         target.is_built = True
-        target.awaited_summaries += sum("testSummary" in child for child in event.get("children", []))
         if not event["completed"].get("success"):
             target.statuses.append(TargetStatus.FAILED_TO_BUILD)
     elif "testResult" in event:
         target.attempts.append(_attempt(identity, event["testResult"]))
     elif "testSummary" in event:
-        target.awaited_summaries -= 1
         target.statuses.append(_status(event["testSummary"].get("overallStatus")))
     elif "aborted" in event:
         reason = event["aborted"].get("reason")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError, parse
 
+from devtest.cli.reporting import testlogs
 from devtest.cli.reporting.model import Case, Result, Status, Unreadable
 
 NEWEST_FORMAT = 1
@@ -47,11 +48,17 @@ def read(path: Path, label: str = "", guessed_label: str = "") -> Document:
     label = label or about.get("target") or guessed_label
     log = root.findtext("testsuite/system-out", "").lstrip()
     if log.startswith(_BAZELS_OWN):
-        return Document(label, [_synthesized(each, label, log) for each in root.iter("testcase")], [])
+        return Document(label, [_stand_in(each, label, log.partition("\n")[2]) for each in root.iter("testcase")], [])
     device = about.get("device") or device_of(label)
     is_ours = "devtest_format" in about
-    results = [_result(each, label, "" if is_ours else device) for each in root.iter("testcase")]
-    warnings = [each.get("value", "") for each in root.iterfind("properties/property[@name='warning']")]
+    # What devtest's runner, or a bundle, calls an entry that stands for the whole run.
+    whole = {label, str(testlogs.folder_of(label))} if is_ours and label else set()
+    results = [
+        _stand_in(each, label) if each.get("name") in whole else _result(each, label, "" if is_ours else device)
+        for each in root.iter("testcase")
+    ]
+    about_run = [*root.iterfind("properties/property"), *root.iterfind("testsuite/properties/property")]
+    warnings = [each.get("value", "") for each in about_run if each.get("name") == "warning"]
     return Document(label, results, warnings)
 
 
@@ -69,9 +76,9 @@ def whole_target(label: str, status: Status, seconds: float = 0, message: str = 
     return Result(case, status, seconds, label, message, tail, _replay(label, case.device))
 
 
-def _synthesized(element: Element, label: str, log: str) -> Result:
-    status, message, _ = _outcome(element)
-    return whole_target(label or element.get("name", ""), status, _seconds(element), message, log.partition("\n")[2])
+def _stand_in(element: Element, label: str, log: str = "") -> Result:
+    status, message, details = _outcome(element)
+    return whole_target(label or element.get("name", ""), status, _seconds(element), message, log or details)
 
 
 def _result(element: Element, label: str, default_device: str) -> Result:
