@@ -40,13 +40,18 @@ def _load_path(path: Path, name: str, event_file: Path | None) -> list[Machine]:
             raise UsageError(f"--events goes with a folder, and {path} is a file.")
         if path.suffix.lower() != ".json":
             return [_read_xml_files(name or str(path), [path], None, [])]
-        machines = stored.read(path)
-        names = [name if len(machines) == 1 else f"{name}/{each.name}" for each in machines]
-        return [dataclasses.replace(m, name=n) for m, n in zip(machines, names, strict=True)] if name else machines
+        return _renamed(stored.read(path), name, path)
     name, logs = name or str(path), _top_of_logs(path)
     if found := event_file or _event_file_of(logs):
         return [_read_run(name, found, logs, path)]
     return _search(name, path, logs)
+
+
+def _renamed(machines: list[Machine], name: str, path: Path) -> list[Machine]:
+    """Stored machines keep their names, unless the user gives another or they have the name that all would have."""
+    if len(machines) == 1 and (name or Path(machines[0].name).name == testlogs.LINK):
+        return [dataclasses.replace(machines[0], name=name or str(path))]
+    return [dataclasses.replace(each, name=f"{name}/{each.name}") if name else each for each in machines]
 
 
 def _top_of_logs(path: Path) -> Path:
@@ -112,6 +117,8 @@ def _read_xml_files(name: str, files: Sequence[Path], logs: Path | None, problem
             is_bystander = isinstance(error, junit.NotJUnit) and logs and not is_bazels
             problems += [] if is_bystander else [str(error)]
             continue
+        if not (document.results or document.target):
+            (warnings if logs else problems).append(f"{path} holds no case.")
         results += document.results
         warnings += testlogs.warnings_of(document.target, path, document.warnings)
         if label := document.target:

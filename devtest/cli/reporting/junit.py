@@ -104,8 +104,8 @@ def _result(element: Element, label: str, default_device: str) -> Result:
     )
     replay = ""
     if status is Status.FAILED or status is Status.NOT_RUN:
-        # Only gtest says which line a test is on, and only its filter is known to take this name.
-        replay = facts.get("replay") or _replay(label, case.device, full_name if "line" in facts else "")
+        # Only gtest writes both of these, and only its filter is known to take this name.
+        replay = facts.get("replay") or _replay(label, case.device, full_name * ({"line", "result"} <= facts.keys()))
     return Result(case, status, _seconds(element), label, message, details, replay)
 
 
@@ -124,7 +124,7 @@ def _outcome(element: Element) -> tuple[Status, str, str]:
     """With a line and a longer text about it."""
     if len(element):
         if failures := [child for child in element if child.tag in ("failure", "error")]:
-            details = "\n".join(each.text or each.get("message", "") for each in failures).strip()
+            details = "\n".join(each.text or each.get("message", "") for each in failures).strip("\n")
             return Status.FAILED, _one_line(failures[0].get("message") or details), details
         if (skip := element.find("skipped")) is not None:
             reason = skip.get("message") or skip.text or ""
@@ -138,7 +138,7 @@ def _outcome(element: Element) -> tuple[Status, str, str]:
 
 
 def _one_line(text: str) -> str:
-    lines = text.strip().splitlines() or [""]
+    lines = text.strip().split("\n")
     # gtest's messages begin with a line that holds only a place.
     is_place = len(lines) > 1 and re.fullmatch(r"\S+:\d+", lines[0])
     return " ".join(each.strip() for each in lines[1:]) if is_place else lines[0]

@@ -1,7 +1,7 @@
 // Text reaches the page only through `make`, as text nodes. No list draws more than one page of its rows.
 const data = JSON.parse(document.getElementById("data").textContent);
 const TEXT_FIELDS = ["file", "source", "name", "device", "dtype", "machine", "target", "message", "details", "replay"];
-const SYMBOLS = { failed: "✗", "not run": "!", flaky: "~", passed: "✓", "expected failure": "x", skipped: "–" };
+const SYMBOLS = { failed: "✗", "not run": "!", flaky: "~", passed: "✓", "expected failure": "xf", skipped: "○" };
 const NONE = "(none)";
 const MOST_COLUMNS = 120;
 const byName = new Intl.Collator("en", { numeric: true }).compare;
@@ -93,7 +93,7 @@ function cell(cases) {
     title: title.join("\n").trim(),
     ariaLabel: `${device} ${dtype}: ${title[0]}`,
     onclick: () => openCases([source, device, dtype].filter(Boolean).join(" · "), cases),
-  }, counts.map(([status, count]) => SYMBOLS[status] + (cases.length > 1 ? number(count) : "")).join(" "));
+  }, counts.map(([status, count]) => (cases.length > 1 ? `${SYMBOLS[status]}\u2009${number(count)}` : SYMBOLS[status])).join(" "));
   return make("td", {}, button);
 }
 
@@ -128,8 +128,7 @@ function setUpMatrix() {
     form.elements[field].hidden = values.length < 2;
   }
   const tests = [...Map.groupBy(results, (each) => each.test).values()];
-  const order = (a, b) => (a < b ? -1 : a > b ? 1 : 0);
-  tests.sort((a, b) => order(a[0].test, b[0].test));
+  tests.sort(([a], [b]) => (a.file === b.file ? byName(a.source, b.source) : byName(a.file, b.file)));
   const update = () => {
     const words = form.elements.text.value.toLowerCase().split(/\s+/).filter(Boolean);
     const chosen = choices.map((field) => [field, form.elements[field].value]).filter(([, value]) => value);
@@ -144,7 +143,7 @@ function setUpMatrix() {
   form.onsubmit = (event) => event.preventDefault();
   const key = (className, text) => make("span", { className: `badge ${className}` }, text);
   find("#legend").append(...data.statuses.map((status) => key(classOf(status), `${SYMBOLS[status]} ${status}`)),
-    key("partly", "✓ – some skipped everywhere"), "Click a cell for its cases.");
+    key("partly", "✓ ○ some skipped everywhere"), "Click a cell for its cases.");
   find("#matrix").hidden = false;
   update();
 }

@@ -1,11 +1,11 @@
 """The summary on the terminal. What matters most comes last, next to the prompt."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 from rich.console import Console
-from rich.padding import Padding
+from rich.segment import Segment, Segments
 from rich.table import Table
 
 from devtest.cli.reporting import sections
@@ -15,6 +15,9 @@ from devtest.cli.reporting.sections import Section
 _STYLES = {"bad": "bold red", "caution": "bold yellow", "plain": "bold"}
 _LONGEST_TEXT = 500
 _BACKGROUND_ROWS = 5
+_INDENT = "  "
+# Laying out a table takes too long for --all on a large run.
+_MOST_TABLE_ROWS = 500
 # A log has no width, and there a name that is folded cannot be searched for.
 _LOG_WIDTH = 1000
 
@@ -40,16 +43,21 @@ def show(found: Findings, verdict: Verdict, limit: int | None, stream: TextIO) -
 def _show_section(console: Console, section: Section, limit: int | None) -> None:
     count = f" ({len(section.rows):,})" * (section.tone != "plain")
     console.print(section.title + count, style=_STYLES[section.tone])
-    table = Table(box=None, pad_edge=False, header_style="dim", show_header=len(section.columns) > 1)
-    for name in section.columns:
-        table.add_column(name, overflow="fold", justify="right" if name == "seconds" else "left")
-    for row in section.rows[:limit]:
-        table.add_row(*(_printable(console, text, _LONGEST_TEXT) for text in row))
-    with console.capture() as drawn:
-        console.print(Padding.indent(table, 2))
-    # Rich fills each row with spaces up to the longest.
-    console.file.writelines(f"{line.rstrip()}\n" for line in drawn.get().splitlines())
+    rows = [[_printable(console, text, _LONGEST_TEXT) for text in row] for row in section.rows[:limit]]
+    is_table = len(rows) <= _MOST_TABLE_ROWS
+    _print_lines(console, _table(console, section.columns, rows) if is_table else map("  ".join, rows))
     _end_list(console, len(section.rows), limit)
+
+
+def _table(console: Console, columns: Sequence[str], rows: list[list[str]]) -> list[str]:
+    table = Table(box=None, pad_edge=False, header_style="dim", show_header=len(columns) > 1)
+    for name in columns:
+        table.add_column(name, overflow="fold", justify="right" if name == "seconds" else "left")
+    for row in rows:
+        table.add_row(*row)
+    with console.capture() as drawn:
+        console.print(table, width=console.width - len(_INDENT))
+    return drawn.get().splitlines()
 
 
 def _show_failures(
@@ -58,19 +66,20 @@ def _show_failures(
     if not failures:
         return
     console.print(f"{title} ({len(failures):,})", style=_STYLES[tone])
+    lines = []
     for machine, result in failures[:limit]:
-        name = result.case.name
-        place = ", ".join(filter(None, (result.target or result.case.file, machine * has_several)))
-        heading = f"{name} ({place})" if place and place != name else name
-        message = f"{result.status}: {result.message}"
-        lines = [
-            f"  {_printable(console, heading, _LONGEST_TEXT)}",
-            f"    {_printable(console, message, _LONGEST_TEXT)}",
-        ]
-        lines += [f"    Replay: {_printable(console, result.replay)}"] * bool(result.replay)
-        # Not wrapped, so that a command can be copied.
-        console.print("\n".join(lines), soft_wrap=True)
+        name, home = result.case.name, result.target or result.case.file
+        place = ", ".join(filter(None, (home * (home != name), machine * has_several)))
+        lines.append(_printable(console, f"{name} ({place})" if place else name, _LONGEST_TEXT))
+        lines.append(_INDENT + _printable(console, f"{result.status}: {result.message}", _LONGEST_TEXT))
+        lines += [f"{_INDENT}Replay: {_printable(console, result.replay)}"] * bool(result.replay)
+    _print_lines(console, lines)
     _end_list(console, len(failures), limit)
+
+
+def _print_lines(console: Console, lines: Iterable[str]) -> None:
+    """Indented, and not wrapped, so that a command can be copied."""
+    console.print(Segments([Segment("".join(f"{_INDENT}{line.rstrip()}\n" for line in lines))]), crop=False)
 
 
 def _end_list(console: Console, count: int, limit: int | None) -> None:
