@@ -23,7 +23,7 @@ CONDITIONS = {
 """What --fail-on can make an error."""
 
 # The reason that @onlyOn and its kin give. Such a test is not meant for the device, so that is no gap.
-_MEANT_FOR_OTHERS = "runs only on "
+MEANT_FOR_OTHERS = "runs only on "
 _SLOWEST = 100
 _MOST_REASONS = 3
 
@@ -160,7 +160,7 @@ def _tests_nowhere(results: Sequence[Result]) -> tuple[list[Missing], list[Missi
         file, source, _, device, _ = result.case
         if (file, source) not in ran:
             tests.setdefault((file, source), []).append(_reason(result))
-        elif (file, source, device) not in ran_on and not result.message.startswith(_MEANT_FOR_OTHERS):
+        elif (file, source, device) not in ran_on and not result.message.startswith(MEANT_FOR_OTHERS):
             gaps.setdefault((file, source, device), []).append(_reason(result))
     return (
         [Missing(*test, "", _joined(reasons)) for test, reasons in tests.items()],

@@ -51,7 +51,10 @@ def trouble(found: Findings) -> list[Section]:
     problems = [(each.name, problem) for each in found.machines for problem in each.problems]
     problems += [("--against", problem) for problem in (found.comparison.problems if found.comparison else ())]
     targets = [
-        (t.label, t.status, t.reason, each.name) for each in found.machines for t in each.targets if t.status in BAD_TARGET
+        (t.label, t.status, t.reason, each.name)
+        for each in found.machines
+        for t in each.targets
+        if t.status in BAD_TARGET
     ]
     return _tidied(
         found,

@@ -1,0 +1,7 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<testsuites name="//demo:bad_test_cpu" tests="2" failures="1" errors="0" skipped="0" time="0.018" timestamp="2027-01-02T12:31:26Z"><properties><property name="devtest_format" value="1" /><property name="seed" value="301" /><property name="target" value="//demo:bad_test_cpu" /></properties><testsuite name="TestBadCPU" tests="2" failures="1" errors="0" skipped="0" time="0.018"><testcase name="test_eq_cpu_float32" classname="TestBadCPU" file="demo/bad_test.py" time="0.0177" status="run" result="completed" source="TestBad.test_eq" device="cpu" dtype="float32" /><testcase name="test_eq_cpu_float64" classname="TestBadCPU" file="demo/bad_test.py" time="0.0005" status="run" result="completed" source="TestBad.test_eq" device="cpu" dtype="float64"><properties><property name="replay" value="bazel test //demo:bad_test_cpu --test_filter==TestBadCPU.test_eq_cpu_float64 --test_env=DEVTEST_SEED=301" /></properties><failure message="AssertionError: off by one">Traceback (most recent call last):
+  File "/OUTPUT_BASE/sandbox/linux-sandbox/49/execroot/devtest/bazel-out/k8-opt/bin/demo/bad_test_cpu.runfiles/devtest/demo/bad_test.py", line 5, in test_eq
+    def test_eq(self, device, dtype): assert dtype == torch.float, "off by one"
+                                             ^^^^^^^^^^^^^^^^^^^^
+AssertionError: off by one
+</failure></testcase></testsuite></testsuites>
