@@ -27,7 +27,7 @@ def run_tests(argv: Sequence[str] | None = None) -> None:
 
 
 def _main_module() -> ModuleType:
-    """cProfile and its like run a script under the name `__main__`, but keep that entry of sys.modules for themselves."""
+    """cProfile and its like run a script under the name `__main__`, but keep that entry of sys.modules."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     script = next((frame.f_globals for frame in frames if frame.f_globals.get("__name__") == "__main__"), None)
     if script is not None and script is not vars(sys.modules["__main__"]):
