@@ -154,8 +154,9 @@ def _turn_off_tf32() -> None:
     import torch
 
     # The older switches also set the newer ones; setting only the newer makes torch refuse to read the older.
-    torch.backends.cuda.matmul.allow_tf32 = False
-    torch.backends.cudnn.allow_tf32 = False
+    # Not through torch.backends, which PyTorch's own test framework locks when it is imported.
+    torch._C._set_cublas_allow_tf32(False)
+    torch._C._set_cudnn_allow_tf32(False)
     for operation in ("conv", "rnn"):
         torch._C._set_fp32_precision_setter("cuda", operation, "ieee")
 

@@ -94,16 +94,17 @@ def _conclude(sources: Sequence[str | ModuleType], journal: Journal, stopped_bec
     file = os.path.relpath(sources[0] if isinstance(sources[0], str) else getattr(sources[0], "__file__", "__main__"))
     label = current.target.label if current.target else ""
     judged = verdict.judge(progress, current, CaseId(file, "", label or file), stopped_because)
+    notes = [*(progress.plan.notes if progress.plan else ()), *judged.warnings]
     if progress.refusal:
         console.log(f"devtest: {progress.refusal}")
     elif not current.list_only or not progress.plan:
-        for note in [*(progress.plan.notes if progress.plan else ()), *judged.warnings]:
+        for note in notes:
             console.log(f"devtest: {note}")
         console.log(console.summary(judged.results, seconds))
     if judged.warnings and (warnings_file := os.environ.get("TEST_WARNINGS_OUTPUT_FILE")):
         with open(warnings_file, "a") as warnings:
             warnings.writelines(f"{warning}\n" for warning in judged.warnings)
     if current.xml_file:
-        about_run = [("seed", current.seed), ("target", label), *(("warning", each) for each in judged.warnings)]
+        about_run = [("seed", current.seed), ("target", label), *(("warning", each) for each in notes)]
         junit.write(current.xml_file, label or file, judged.results, about_run)
     return judged.exit_code

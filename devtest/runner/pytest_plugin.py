@@ -94,7 +94,17 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: p
         terminalreporter.write_line(f"devtest: {note}", yellow=True)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_sessionfinish(session: pytest.Session) -> None:
+    _refuse_only_skips(session)
+    for plugin in session.config.pluginmanager.get_plugins():
+        # That is --junitxml's writer; the notes are for `devtest report`.
+        if type(plugin).__name__ == "LogXML":
+            for note in session.config.stash.get(NOTES, []):
+                plugin.add_global_property("warning", note)  # type: ignore[attr-defined]
+
+
+def _refuse_only_skips(session: pytest.Session) -> None:
     """As under `python FILE`, a run whose cases were all skipped is not green."""
     stats = getattr(session.config.pluginmanager.get_plugin("terminalreporter"), "stats", {})
     skipped = stats.get("skipped", [])

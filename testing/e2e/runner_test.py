@@ -49,6 +49,7 @@ def test_every_runner_gives_the_same_cases_verdicts_and_seeds(module, run_file, 
     under_pytest, found_by_pytest = run_pytest(**NO_GPU)
     assert kinds(found_by_pytest) == kinds(found)
     assert result.stdout.count("4 cuda cases not run") == under_pytest.stdout.count("4 cuda cases not run") == 1
+    assert "4 cuda cases not run" in (tmp_path / "out.xml").read_text()
     assert re.search(r"(?s)Ran 5 tests.*failures=1, skipped=1", python("-m", "unittest", "a_test", **NO_GPU).stdout)
     draws = (tmp_path / "draws").read_text().splitlines()
     assert len(set(draws)) == 2 and draws == draws[:2] * 3

@@ -49,8 +49,9 @@ def gpu(monkeypatch):
     torch_state.restore(saved)
 
 
-def test_a_case_is_seeded_on_a_side_stream_without_tf32(gpu):
+def test_a_case_is_seeded_on_a_side_stream_without_tf32(gpu, monkeypatch):
     torch.backends.fp32_precision = "tf32"
+    monkeypatch.setitem(torch.backends.ContextProp.__set__.__globals__, "flags_frozen", lambda: True)
     with CudaBackend().around_case(Policy(seed=5)):
         assert (gpu.seed, gpu.stream) == (5, "side")
         assert (torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32) == (False, False)
