@@ -46,10 +46,6 @@ def as_tensor(value: Any) -> torch.Tensor | None:
     return None
 
 
-def result_names(count: int) -> list[str]:
-    return ["result"] if count == 1 else [f"result[{index}]" for index in range(count)]
-
-
 @dataclass(frozen=True)
 class Call:
     op: Callable[..., Any]
@@ -97,6 +93,10 @@ class Call:
     def differentiated(self) -> list[str]:
         return [name for name, spec in self.inputs.items() if spec.requires_grad]
 
+    def result_names(self, count: int) -> list[str]:
+        is_plain = count == 1 and "result" not in self.arguments
+        return ["result"] if is_plain else [f"result[{index}]" for index in range(count)]
+
     def with_backward(self, outputs: Tensors) -> Self:
         upstream = {_upstream_name(name): Input(output.shape, output.dtype) for name, output in outputs.items()}
         return dataclasses.replace(self, upstream=upstream)
@@ -140,7 +140,7 @@ class Call:
                 f"the reference must return what each of {', '.join(self.written)} must hold, in that order, "
                 f"but it returned {len(items)} of them."
             )
-        names = [*self.written, *result_names(len(items) - len(self.written))]
+        names = [*self.written, *self.result_names(len(items) - len(self.written))]
         if isinstance(returned, Mapping) and set(returned) == set(names) and len(returned) == len(items):
             items = [returned[name] for name in names]
         return dict(zip(names, map(as_tensor, items), strict=True))

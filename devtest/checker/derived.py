@@ -11,6 +11,7 @@ from devtest.checker.allowance import Model, Sizes, Spread, rms
 from devtest.checker.errors import float_errors, integer_errors, rounded, sizes_of, suspects, typical, wide
 from devtest.checker.failures import Bug
 from devtest.checker.mismatch import Mismatch, elementwise
+from devtest.checker.patterns import SMALL
 from devtest.checker.precision import SINGLE
 from devtest.checker.reruns import Reruns
 
@@ -84,6 +85,8 @@ class FloatComparison:
         self._sizes = sizes_of(self._expected, actual.dtype)
         self._sample = slice(len(subject.sample))
         self.spread: Spread | None = None
+        self.is_blind = False
+        """Whether zeros would pass."""
         if lenient and actual.dtype == torch.float16:
             overflows = (self._expected[self._sample].abs() > torch.finfo(torch.float16).max / 8).double().mean()
             if overflows > 0.01:  # where results come so near to overflowing, their terms and partial sums may
@@ -110,6 +113,7 @@ class FloatComparison:
         if sizes.slopes is not None:
             magnitudes = magnitudes.maximum(sizes.slopes)
         allowed = allowance.for_each_element(model, sizes)
+        self.is_blind = bool((self._sizes <= allowed).all()) and not self._expected.isinf().any()
         found = elementwise(subject.name, subject.actual, subject.expected, self._index, errors, allowed, magnitudes)
         if not found and reruns.case.pattern.measures_precision:
             limit, error = allowance.for_all_together(model, sizes), rms(errors[self._sample])
@@ -134,7 +138,8 @@ class FloatComparison:
         )
         is_rare = float(wild[self._sample].double().mean()) <= _RARE
         errors = self._errors
-        if pattern.special or (is_rare and not pattern.extreme):
+        # On small values, a default epsilon that depends on the dtype changes every element.
+        if pattern.special or pattern is SMALL or (is_rare and not pattern.extreme):
             rtol, atol = allowance.unmeasured(model)
             alike = self._distances(self._actual, own) <= rtol * sizes_of(own, self._subject.actual.dtype) + atol
             errors = errors.masked_fill(wild & alike, 0)

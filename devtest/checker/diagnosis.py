@@ -17,7 +17,7 @@ from devtest.checker.trial import AROUND, INSIDE, Outcome, Setup
 from devtest.tensors import is_integral
 
 _PRECISION_HINT = (
-    "Look for a lower-precision path or accumulator, or a dropped term. "
+    "Look for a lower-precision path or accumulator, or a dropped term.\n"
     "If the kernel is meant to round inside, pass compute_dtype=."
 )
 
@@ -160,7 +160,8 @@ def _poison(prober: Prober, probe: Probe) -> Finding | None:
 def _values(prober: Prober, probe: Probe) -> Finding:
     mismatch, pattern = probe.mismatch, probe.case.pattern
     assert mismatch is not None
-    if prober.baseline is not None and _is_stale(prober, probe):
+    is_about_an_average = mismatch.is_slight and mismatch.wrong is None
+    if prober.baseline is not None and not is_about_an_average and _is_stale(prober, probe):
         return Finding(
             Bug.STALE_STATE,
             "The first call was right. Look for a cached result or pointer, or scratch memory that is never reset.",
@@ -172,12 +173,21 @@ def _values(prober: Prober, probe: Probe) -> Finding:
     if pattern is patterns.HEAVY_ENDS:
         return Finding(Bug.LOST_PRECISION, pattern.hint)
     if pattern is not patterns.NORMAL:
+        inputs = [name for name, spec in prober.call.inputs.items() if spec.is_free]
+        ranges = " and ".join(_range_of(name, probe.case.inputs[name]) for name in inputs)
         advice = "If such inputs are not valid, say so with low= and high=."
         return Finding(
-            Bug.VALUE_RANGE,
-            f"It is right on ordinary values, but wrong on {pattern.description}. {pattern.hint}\n{advice}",
+            Bug.VALUE_RANGE, f"It is right on ordinary values, but wrong with {ranges}.\n{pattern.hint}\n{advice}"
         )
     return Finding(Bug.WRONG_GRADIENT if mismatch.output.endswith(GRAD) else Bug.WRONG_RESULT, "")
+
+
+def _range_of(name: str, values: torch.Tensor) -> str:
+    if not values.numel():
+        return f"{name} empty"
+    parts = torch.view_as_real(values) if values.is_complex() else values
+    low, high = parts.double().aminmax()
+    return f"{name} from {low:.4g} to {high:.4g}"
 
 
 def _is_stale(prober: Prober, probe: Probe) -> bool:

@@ -10,9 +10,9 @@ import torch
 
 from devtest.checker import patterns
 from devtest.checker.allocation import copy_of, empty
+from devtest.checker.constraint import as_input, constrained
 from devtest.checker.patterns import Pattern
 from devtest.checker.specs import Input
-from devtest.settings import UsageError
 from devtest.tensors import is_integral, make_tensor
 from devtest.tensors.formats import FLOAT_FORMATS, FloatFormat, integer_range
 
@@ -51,7 +51,7 @@ class Drawer:
         if self._constraint is None:
             return values
         with _as_default(generator_for(self._seed, draw)):
-            return _constrained(self._constraint, values, specs, self._plain)
+            return constrained(self._constraint, values, specs, self._plain)
 
     def one(self, name: str, spec: Input, pattern: Pattern, draw: int) -> torch.Tensor:
         if spec.data is not None:
@@ -103,6 +103,10 @@ def _floats(spec: Input, pattern: Pattern, normal: torch.Tensor, generator: torc
     values = pattern.floats(normal, form)
     if spec.low is None and spec.high is None:
         return _stored(values, spec, low, high)
+    if pattern is patterns.HEAVY_ENDS:  # shrunk to fit, since only the contrast matters
+        anchor = min(max(0, low), high)
+        reach = max(high - anchor, low - anchor, key=abs)
+        values = anchor + values.abs() * math.copysign(min(1, abs(reach) / 8), reach)
     if pattern.sign and low < 0 < high:
         low, high = (0, high) if pattern.sign > 0 else (low, 0)
     if math.isinf(high):
@@ -159,7 +163,7 @@ def _from_distribution(name: str, spec: Input, generator: torch.Generator) -> to
             drawn = dist(shape)
         else:
             drawn = torch.full(shape, dist, dtype=spec.dtype, device="cpu")  # type: ignore[arg-type]
-    values = _as_input(drawn, spec, f"the dist of {name}")
+    values = as_input(drawn, spec, f"the dist of {name}")
     if spec.low is None and spec.high is None:
         return values
     if is_integral(spec.dtype):
@@ -174,13 +178,6 @@ def _uniform(spec: Input) -> torch.Tensor:
     low = spec.low if spec.low is not None else min(-1, spec.range[1] - 2)
     high = spec.high if spec.high is not None else max(1, low + 1)
     return make_tensor(spec.shape, dtype=spec.dtype, device="cpu", low=low, high=high)
-
-
-def _as_input(given: Any, spec: Input, source: str) -> torch.Tensor:
-    values = torch.as_tensor(given, device="cpu").detach()
-    if values.shape != spec.shape:
-        raise UsageError(f"{source} has shape {tuple(values.shape)}, but its spec says {spec.shape}.")
-    return values.to(spec.dtype).resolve_conj().contiguous()
 
 
 def _with_special_values(
@@ -203,28 +200,3 @@ def _with_special_values(
         flat[anywhere] = math.inf
     parts = parts.to(spec.dtype.to_real())
     return torch.view_as_complex(parts) if spec.dtype.is_complex else parts
-
-
-def _constrained(
-    constraint: Callable[[dict[str, Any]], Any],
-    values: Mapping[str, torch.Tensor],
-    specs: Mapping[str, Input],
-    plain: Mapping[str, Any],
-) -> dict[str, torch.Tensor]:
-    copies = {name: tensor.clone() for name, tensor in values.items()}
-    arguments = {**plain, **copies}
-    returned = constraint(arguments)
-    storages = {tensor.untyped_storage().data_ptr() for tensor in copies.values()}
-    if isinstance(returned, Mapping):
-        arguments.update(returned)
-    elif returned is not None and not (
-        isinstance(returned, torch.Tensor) and returned.untyped_storage().data_ptr() in storages
-    ):
-        raise UsageError(
-            "constraint must change its dict of arguments in place, or return a dict of new values, "
-            f"but it returned a {type(returned).__name__}."
-        )
-    for name, value in arguments.items():
-        if name not in specs and (name not in plain or value is not plain[name]):
-            raise UsageError(f"constraint may set the inputs ({', '.join(specs)}), but it set {name!r}.")
-    return {name: _as_input(arguments[name], spec, f"after the constraint, {name}") for name, spec in specs.items()}

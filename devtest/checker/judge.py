@@ -1,5 +1,6 @@
 """Decides whether a run's outputs are right. It reruns the reference only as far as it needs to."""
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -23,6 +24,13 @@ from devtest.tensors.formats import FLOAT_FORMATS
 _MOST_NUDGES = 10
 
 
+def _is_settled(found: Mismatch | None, reruns: Reruns) -> bool:
+    """Whether an error is so gross that no further measurement could explain it."""
+    if found is None or reruns.own is None:
+        return False
+    return found.excess == math.inf or (found.excess > 1000 and reruns.nudges > 2 and not reruns.case.pattern.extreme)
+
+
 class Judge:
     def __init__(self, call: Call, options: Options, first: Case, seed: int) -> None:
         self._call, self._options, self._seed = call, options, seed
@@ -33,7 +41,7 @@ class Judge:
         self._spreads: dict[str, dict[int, Spread]] = {}
         self._searched: set[str] = set()
         self.blind: dict[str, bool] = {}
-        """For each output with an explicit tolerance: whether zeros would have passed for it in every run."""
+        """For each output: whether zeros would have passed for it in every run."""
 
     def mismatch(self, case: Case, outputs: Tensors) -> Mismatch | None:
         if case not in (self._first.case, self._latest.case):
@@ -49,6 +57,10 @@ class Judge:
             if len(subject.sample) and (found := self._judge(subject, reruns)):
                 return found
         return None
+
+    def is_beyond_working_precision(self, case: Case) -> bool:
+        """Whether the reference raises on these inputs in float32, though not on the ordinary ones."""
+        return bool(self._first.in_float32) and not Reruns(self._call, case, self._seed).in_float32
 
     def biased_output(self, final: bool) -> Mismatch | None:
         for name, leaning in self._leanings.items():
@@ -78,8 +90,8 @@ class Judge:
                 atol *= max(1, scale / ordinary) if ordinary else 1
             found, blind = explicit.by_elements(name, actual, expected, index, atol, rtol, case.may_leave_domain)
             self.blind[name] = self.blind.get(name, True) and blind
-            # No fixed tolerance suits inputs that were made to be ill conditioned.
-            if found and not (case.pattern.extreme and (atol or rtol) and not self._derived(subject, reruns)):
+            # Nor does a fixed tolerance suit data that the checker made ill conditioned.
+            if found and not (case.may_leave_domain and (atol or rtol) and not self._derived(subject, reruns)):
                 return found
         if case.pattern is not patterns.NORMAL or (tolerance.bias is None and tolerance.mean_error is None):
             return None
@@ -106,8 +118,10 @@ class Judge:
             if own is not None and (own.dtype not in FLOAT_FORMATS or roundoff(own.dtype) > precision.intermediate):
                 own = None
             found = floats.mismatch(self._modeller.measured(model, name, reruns), reruns, own)
-            if found is None and not (floats.spread and floats.spread.ratio > 1):
+            if (found is None and not (floats.spread and floats.spread.ratio > 1)) or _is_settled(found, reruns):
                 break
+        if not self._options.tolerance_for(name, dtype).is_explicit:
+            self.blind[name] = self.blind.get(name, True) and floats.is_blind
         if found is None and floats.spread:
             found = self._too_spread(name, case, floats.spread)
         if case is self._first.case and name not in self._searched and self._options.compute_dtype is None:
@@ -116,7 +130,7 @@ class Judge:
                 text, wrong = (f"{found.text}\n{text}", found.wrong) if found else (f"In {name}: {text}", None)
                 return Mismatch(name, text, Bug.LOST_PRECISION, wrong)
         if found is None and dtype != torch.float64 and not case.pattern.special and not floats.sampled[0].is_complex():
-            self._leanings.setdefault(name, Leaning(dtype)).add(*floats.sampled)
+            self._leanings.setdefault(name, Leaning(dtype)).add(case.draw, *floats.sampled)
         return found
 
     def _too_spread(self, name: str, case: Case, spread: Spread) -> Mismatch | None:
@@ -131,8 +145,9 @@ class Judge:
 
     @property
     def is_in_doubt(self) -> bool:
-        """Whether some output's errors on ordinary values may be too large, but are too few to tell."""
-        return any(pooled(spreads.values()).is_doubtful for spreads in self._spreads.values())
+        """Whether some output's errors may be too large or one-sided, but are too few to tell."""
+        spreads = [pooled(spreads.values()) for spreads in self._spreads.values()]
+        return any(each.is_doubtful for each in spreads) or any(each.is_doubtful for each in self._leanings.values())
 
     def _measurements(self, subject: Subject, reruns: Reruns, precision: Precision) -> Iterator[None]:
         """Yields at once, then after each further measurement, the cheapest first."""

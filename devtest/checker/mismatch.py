@@ -18,6 +18,8 @@ class Mismatch:
     """Flat positions, where single elements can be blamed."""
     is_slight: bool = False
     """Whether the wrong elements have their leading digit right."""
+    excess: float = 0
+    """The worst error, as a multiple of what is allowed."""
 
 
 def _number(value: torch.Tensor) -> str:
@@ -59,8 +61,8 @@ def elementwise(
     failed = ~(errors <= allowed)
     if not failed.any():
         return None
-    worst = int((errors / allowed.clamp_min(1e-300)).masked_fill_(~failed, 0).argmax())
+    excess, worst = (errors / allowed.clamp_min(1e-300)).masked_fill_(~failed, 0).max(0)
     wrong = index[failed].unique()
     text = describe_elements(name, actual, expected, wrong, int(index[worst]), float(allowed[worst]))
     is_slight = float((errors / sizes)[failed].square().mean()) < 0.15**2
-    return Mismatch(name, text, wrong=wrong, is_slight=is_slight)
+    return Mismatch(name, text, wrong=wrong, is_slight=is_slight, excess=float(excess))

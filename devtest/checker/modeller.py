@@ -43,8 +43,10 @@ class Modeller:
         scale, ordinary = self.scales(subject, case)
         if case.pattern.special and case.pattern.special[1] == patterns.DENORMALS:
             return Model(precision, scale, form.smallest_normal, floor=0)
-        # Where the result is small only because of the data, the values on the way to it are not.
-        scale = max(scale, ordinary)
+        # Where the result is small only because of the data, the values on the way to it are not. But a sum is
+        # made small on purpose, so that its ends stand out.
+        is_reduction = any(x.numel() >= 256 * subject.actual.numel() for x in case.inputs.values())
+        scale = max(scale, ordinary / 16 if is_reduction and case.pattern is patterns.HEAVY_ENDS else ordinary)
         if not ordinary or (is_gradient and case.pattern is not patterns.NORMAL):
             scale = max(scale, _size_of_products(case))
         slack = patterns.OFFSET.slack if is_gradient and case.pattern.extreme else case.pattern.slack

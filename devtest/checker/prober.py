@@ -18,6 +18,8 @@ from devtest.checker.specs import Output
 from devtest.checker.trial import INSIDE, Bench, Outcome, Setup
 from devtest.tensors import is_integral
 
+_MISTAKES = (NameError, AttributeError, LookupError, ZeroDivisionError, MemoryError, torch.OutOfMemoryError)
+
 
 @dataclass(frozen=True)
 class Probe:
@@ -31,6 +33,12 @@ class Probe:
     @property
     def failed(self) -> bool:
         return bool(self.outcome.error or self.outcome.damage or self.mismatch)
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether the operator raised, and might have meant to."""
+        error, harm = self.outcome.error, self.outcome.is_fault or self.outcome.damage
+        return error is not None and not harm and not isinstance(error, _MISTAKES)
 
     def __str__(self) -> str:
         return f"{self.case.pattern.description}, {self.setup}"

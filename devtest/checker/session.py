@@ -4,12 +4,11 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import torch
-
 from devtest.checker import devices, plan
 from devtest.checker.call import Call
 from devtest.checker.case import Case, ReferenceFailed
 from devtest.checker.diagnosis import diagnose
+from devtest.checker.errors import wide
 from devtest.checker.failures import Bug, Finding, VacuousCheck
 from devtest.checker.options import Options
 from devtest.checker.patterns import NORMAL
@@ -18,8 +17,6 @@ from devtest.checker.prober import Probe, Prober
 from devtest.checker.trial import Setup
 from devtest.settings import unknown
 
-# Mistakes in a branch that only unusual layouts reach.
-_NO_REFUSALS = (NameError, AttributeError, IndexError, KeyError, ZeroDivisionError, MemoryError, torch.OutOfMemoryError)
 _DETERMINISM_RERUNS = 4
 _MOST_EXTRA_DRAWS = 48
 
@@ -78,12 +75,13 @@ class Session:
             first = self._first_run()
         self._ensure_outputs_are_known(first)
         self._later_data()
+        # Before the layouts, whose extra copies would race with a launch on the wrong stream and take the blame.
+        if devices.has_streams(self._prober.call.device):
+            self._delayed_stream()
         self._settle_doubt()
         for layouts in plan.layout_groups(self._prober.call.specs):
             self._layouts(layouts)
-        latest = self._reruns()
-        if devices.has_streams(self._prober.call.device):
-            self._delayed_stream(latest.outcome.seconds)
+        self._reruns()
         self._conclude(first)
         return CheckResult(self._seed, tuple(self._passed), tuple(self._refusals), tuple(self._skipped))
 
@@ -143,10 +141,26 @@ class Session:
                     raise
                 self._skipped.append(f"{pattern.description}: the reference raised {failure.__cause__!r}")
                 continue
-            if case.may_leave_domain and case.expected and len(self._unjudgeable(case)) == len(case.expected):
-                self._skipped.append(f"{pattern.description}: the reference gives only NaN")
+            if reason := self._outside_domain(case):
+                self._skipped.append(f"{pattern.description}: {reason}")
+                continue
+            probe = self._prober.probe(case, Setup(fill))
+            # Such as a matrix that is singular only once it is rounded.
+            if probe.is_refused and case.may_leave_domain and self._prober.judge.is_beyond_working_precision(case):
+                self._skipped.append(f"{pattern.description}: the reference too raises in the working precision")
             else:
-                self._require(case, Setup(fill))
+                self._accept(probe)
+
+    def _outside_domain(self, case: Case) -> str | None:
+        if not case.may_leave_domain:
+            return None
+        if case.expected and len(self._unjudgeable(case)) == len(case.expected):
+            return "the reference gives only NaN"
+        if self._options.constraint:
+            for name, values in case.inputs.items():
+                if wide(self._prober.first.inputs[name]).isfinite().all() and not wide(values).isfinite().all():
+                    return f"the constraint makes {name} overflow"
+        return None
 
     def _settle_doubt(self) -> None:
         for _ in range(_MOST_EXTRA_DRAWS):
@@ -164,33 +178,27 @@ class Session:
             # Alone, each either shows whose bug it is, or cannot hide behind another's refusal.
             for name, layout in layouts.items():
                 self._layouts({name: layout})
-        if (
-            error is None
-            or probe.outcome.is_fault
-            or probe.outcome.damage
-            or isinstance(error, _NO_REFUSALS)
-            or all(self._prober.call.specs[name].layouts for name in layouts)
-        ):
+        if not probe.is_refused or all(self._prober.call.specs[name].layouts for name in layouts):
             self._accept(probe)
         elif len(layouts) == 1:
             ((name, layout),) = layouts.items()
             self._refusals.append(Refusal(name, layout, f"{type(error).__name__}: {error}".splitlines()[0]))
 
-    def _reruns(self) -> Probe:
+    def _reruns(self) -> None:
         """The first call again, with the poisons not yet used. One of them tells a NaN from an unwritten element."""
         first = self._prober.first
         for fill in [fill for fill in self._unused_fills if fill is not Fill.MODEST]:
             self._require(first, Setup(fill))
-        probe = self._require(first, Setup(Fill.MODEST, poison_allocations=True))
+        self._require(first, Setup(Fill.MODEST, poison_allocations=True))
         for _ in range(_DETERMINISM_RERUNS * self._options.deterministic):
             probe = self._require(first, Setup())
             if names := self._prober.differing(probe.outcome.outputs):
                 text = f"The bits of {' and '.join(names)} differ between two calls with the same arguments."
                 raise Found(Finding(Bug.NONDETERMINISM, text), probe)
-        return probe
 
-    def _delayed_stream(self, usual_seconds: float) -> None:
-        delay = 0.002 + 2 * usual_seconds
+    def _delayed_stream(self) -> None:
+        # The first call may have compiled the kernel, so another is timed.
+        delay = 0.002 + 2 * self._require(self._prober.first, Setup()).outcome.seconds
         for _ in range(2):
             if self._require(self._prober.first, Setup(delay=delay)).outcome.outran_delay:
                 return
@@ -200,8 +208,10 @@ class Session:
     def _conclude(self, first: Probe) -> None:
         self._check_bias(first, final=True)
         for name, blind in self._prober.judge.blind.items():
-            if blind and (expected := self._prober.first.expected[name]) is not None and expected.count_nonzero():
+            # An answer that is all zeros, or all rounding noise, is no fault of the tolerance.
+            expected = self._prober.first.expected[name]
+            if blind and expected is not None and (wide(expected).abs() > 1e-9).any():
                 raise VacuousCheck(
                     f"the tolerance of {name} is so wide that zeros would pass for it, so this check could not fail. "
-                    "Narrow it, or leave it out."
+                    "Give a narrower one, or inputs on which the reference is stable."
                 )

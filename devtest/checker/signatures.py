@@ -32,16 +32,18 @@ class Leaning:
         self._far: Counter[str] = Counter()
         self._trends: Counter[str] = Counter()
         self._leans = False
+        self._draws: set[int] = set()
 
-    def add(self, actual: torch.Tensor, expected: torch.Tensor) -> None:
-        if self._total >= _PLENTY and not self._leans:
+    def add(self, draw: int, actual: torch.Tensor, expected: torch.Tensor) -> None:
+        if draw in self._draws or (self._total >= _PLENTY and not self._leans):
             return
+        self._draws.add(draw)
         nearest = expected.to(self._dtype).double()
         ulp = torch.exp2(expected.abs().log2().floor() - self._form.fraction_bits)
         # Every rounding leaves alone a number that the dtype holds.
         telling = ((nearest - expected).abs() > ulp / 64) | ((actual - expected).abs() > ulp / 2)
         telling &= (ulp >= self._form.spacing(0)) & nearest.isfinite()
-        if float((actual != nearest)[telling].sum()) < 0.1 * float(telling.sum()):
+        if int(telling.sum()) >= 32 and (actual != nearest)[telling].double().mean() < 0.1:
             self._total += int(telling.sum())
             return
         actual, expected, nearest = (values[telling] / ulp[telling] for values in (actual, expected, nearest))
@@ -62,6 +64,11 @@ class Leaning:
             if is_rich and abs(float(errors.mean()) - 0.5) < 0.15:
                 self._leans = True
                 self._trends[direction] += _follows_ulp(errors, 1 / expected.abs())
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether every value so far points to one direction, but they are too few."""
+        return self._not_nearest > 0 and self._total in self._matches.values() and self._total < 2 * _ENOUGH
 
     def verdict(self, final: bool) -> str | None:
         if self._total >= (_ENOUGH if final else _PLENTY) and self._not_nearest >= self._total / 4:

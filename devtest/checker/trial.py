@@ -12,7 +12,7 @@ import torch
 
 from devtest.checker import devices
 from devtest.checker.allocation import copy_of
-from devtest.checker.call import Call, Tensors, result_names
+from devtest.checker.call import Call, Tensors
 from devtest.checker.damage import find_damage
 from devtest.checker.failures import Finding
 from devtest.checker.guards import Guarded
@@ -144,7 +144,7 @@ class Bench:
             sources = {name: self._source(name, tensors[name]) for name in call.differentiated}
             returned = results_to_judge(call.op(**self._arguments(tensors)), tensors, call, self._result_count)
             outputs = {name: tensors[name] for name in call.written}
-            outputs.update(zip(result_names(len(returned)), returned, strict=True))
+            outputs.update(zip(call.result_names(len(returned)), returned, strict=True))
             return outputs | call.backward(outputs, tensors, sources) if call.upstream else outputs
 
     def _source(self, name: str, tensor: torch.Tensor) -> torch.Tensor:

@@ -295,6 +295,11 @@ def drops_the_last_term_in_bfloat16(x):
     return x[:4096].sum()
 
 
+@broken(Bug.LOST_PRECISION, lambda x: x.mean(1), x=Input((4, 3000), torch.half, low=0, high=1))
+def drops_the_first_of_many_probabilities(x):
+    return (x[:, 1:].float().sum(1) / 3000).half()
+
+
 @broken(Bug.LOST_PRECISION, lambda x: x.var(1), x=Input((9, 2000)))
 def divides_by_n(x):
     return x.var(1, correction=0)
@@ -308,6 +313,11 @@ def approximates_gelu(x):
 @broken(Bug.BIASED_ROUNDING, lambda x: x.sigmoid(), x=Input((100,), torch.bfloat16))
 def truncates_to_bfloat16(x):
     return truncated(x.float().sigmoid())
+
+
+@broken(Bug.BIASED_ROUNDING, row_sums, x=Input((4, 99), torch.bfloat16))
+def truncates_a_few_sums(x):
+    return truncated(x.float().sum(1))
 
 
 @broken(Bug.BIASED_ROUNDING, rms_norm, x=Input((64, 256), torch.bfloat16))

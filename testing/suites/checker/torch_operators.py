@@ -93,6 +93,7 @@ OPERATORS = {
     "log_softmax": operator(lambda a: a.log_softmax(1), (7, 1001)),
     "layer_norm": operator(lambda a, b, c: F.layer_norm(a, (257,), b, c), (9, 257), (257,), (257,)),
     "rms_norm": operator(lambda a, b: F.rms_norm(a, (257,), b, 1e-6), (9, 257), (257,)),
+    "rms_norm_default_eps": operator(lambda a: F.rms_norm(a, (65,)), M),
     "group_norm": operator(lambda a: F.group_norm(a, 2), IMAGE),
     "batch_norm": operator(lambda a: F.batch_norm(a, None, None, training=True), IMAGE),
     "normalize": operator(F.normalize, M),

@@ -18,6 +18,10 @@ def doubled(x):
     return 2 * x
 
 
+def chaotic(x):
+    return (x * 1e9 / 3).sin()
+
+
 def failure_of(op, reference=doubled, **arguments):
     with pytest.raises(CheckFailure) as caught:
         Checker(op, reference).check(**(arguments or {"x": X}))
@@ -233,6 +237,23 @@ def test_patterns_that_the_reference_cannot_take_are_listed():
     assert "large values: the reference raised OverflowError()" in skipped
 
 
+def test_a_matrix_that_is_singular_only_once_rounded_is_passed_over():
+    def cholesky(x):
+        return torch.linalg.cholesky(x)
+
+    def positive_definite(arguments):
+        return {"x": arguments["x"] @ arguments["x"].T + 0.1 * torch.eye(12)}
+
+    for seed in range(5):
+        assert Checker(cholesky, cholesky, seed=seed, constraint=positive_definite).check(x=Input((12, 12))).probes
+
+
+def test_an_argument_called_result_does_not_hide_the_returned_value():
+    arguments = {"x": X, "result": Output((5, 7))}
+    failure = failure_of(lambda x, result: result.copy_(x) + 1, lambda x: (x, x), **arguments)
+    assert "result[0][" in str(failure)
+
+
 class TestBackward:
     def test_through_an_output_and_an_inout(self):
         def op(x, y, out, factor=1):
@@ -318,6 +339,7 @@ def test_benchmark_times_only_a_correct_operator():
         (lambda: Checker(doubled).check(x=X), "could not fail"),
         (lambda: Checker(doubled, verify=lambda inputs, outputs: None).check(x=X), "accepts nonsense for result"),
         (lambda: Checker(doubled, lambda x: None).check(x=X), "nothing judges result"),
+        (lambda: Checker(chaotic, chaotic).check(x=Input(99, dist="normal")), "zeros would pass"),
         (lambda: Checker(doubled, doubled, "meta"), "holds no values"),
         (lambda: Checker(doubled, doubled).check(x=X, out=Output(0, defined=torch.ones(3))), "does not broadcast"),
         (lambda: Checker(lambda x, out: 0, doubled).check(x=X, out=Output((5, 7), defined=False)), "could not fail"),

@@ -46,7 +46,7 @@ def check(op):
 
 def test_the_current_stream_passes(streams):
     result = check(lambda x, out: streams.launch(lambda: torch.mul(x, 2, out=out)))
-    assert "a delayed stream" in result.probes[-1] and not result.skipped and len(streams.delays) == 1
+    assert "a delayed stream" in str(result.probes) and not result.skipped and len(streams.delays) == 1
 
 
 @pytest.mark.parametrize(
