@@ -12,7 +12,7 @@ import torch
 from devtest.cases import absl_parameters, pytorch_protocols
 from devtest.cases.case import Case, Test
 from devtest.cases.dtype_names import dtype_name
-from devtest.cases.marks import Axis, Decorator, DtypeVariant, Marks, class_marks, marks_of
+from devtest.cases.marks import Axis, Decorator, DtypeVariant, Marks, async_like, class_marks, marks_of
 from devtest.cases.pytorch_protocols import Choice
 from devtest.cases.variants import MAX_CASES
 from devtest.hardware import registry
@@ -139,7 +139,7 @@ def _open_absl(function: Function) -> tuple[Function, Mapping[str, Any]]:
 
 def _apply(decorators: Sequence[Decorator], function: Function) -> Function:
     # unittest.expectedFailure changes the function that it is given, which the other cases share.
-    copy = functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
+    copy = functools.wraps(function)(async_like(function)(lambda *args, **kwargs: function(*args, **kwargs)))
     return functools.reduce(lambda inner, decorator: decorator(inner), decorators, copy)
 
 

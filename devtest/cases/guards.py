@@ -46,24 +46,27 @@ def set_default_dtype(dtype: torch.dtype) -> Iterator[None]:
         torch.set_default_dtype(was)
 
 
-@contextlib.contextmanager
-def DeterministicGuard(
-    deterministic: bool, *, warn_only: bool = False, fill_uninitialized_memory: bool = True
-) -> Iterator[None]:
+class DeterministicGuard(contextlib.ContextDecorator):
     """Sets `torch.use_deterministic_algorithms` for a block."""
+
+    def __init__(self, deterministic: bool, *, warn_only: bool = False, fill_uninitialized_memory: bool = True) -> None:
+        self._wanted = deterministic, warn_only, fill_uninitialized_memory
+        self._replaced: list[tuple[bool, bool, bool]] = []
+
+    def __enter__(self) -> None:
+        self._replaced.append(_swap_determinism(*self._wanted))
+
+    def __exit__(self, *_: object) -> None:
+        _swap_determinism(*self._replaced.pop())
+
+
+def _swap_determinism(mode: bool, warn_only: bool, fill: bool) -> tuple[bool, bool, bool]:
     module: Any = torch.utils.deterministic
-
-    def put(mode: bool, warn: bool, fill: bool) -> None:
-        torch.use_deterministic_algorithms(mode, warn_only=warn)
-        module.fill_uninitialized_memory = fill
-
     was = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
     was_filling = module.fill_uninitialized_memory
-    put(deterministic, warn_only, fill_uninitialized_memory)
-    try:
-        yield
-    finally:
-        put(*was, was_filling)
+    torch.use_deterministic_algorithms(mode, warn_only=warn_only)
+    module.fill_uninitialized_memory = fill
+    return *was, was_filling
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import contextlib
 import faulthandler
 import functools
 import os
+import unittest
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
@@ -24,7 +25,7 @@ crash_log = 2
 @contextlib.contextmanager
 def running(case: Case, name: str) -> Iterator[None]:
     """Seeds the case called `name`, applies its device's policies, and puts torch's settings back after it."""
-    saved = torch_state.snapshot()
+    saved, checked_sparse = torch_state.snapshot(), bool(torch._C._check_sparse_tensor_invariants())
     outer = settings.running_case, marks.running_device
     settings.running_case, marks.running_device = name, case.home
     real_exit, os._exit = os._exit, functools.partial(_exit_in_a_case, os._exit, os.getpid())
@@ -38,6 +39,8 @@ def running(case: Case, name: str) -> Iterator[None]:
     finally:
         settings.running_case, marks.running_device = outer
         os._exit = real_exit
+        # Apart from the snapshot, which is quick to restore only if nothing in it has changed.
+        torch._C._set_check_sparse_tensor_invariants(checked_sparse)
         torch_state.restore(saved)
 
 
@@ -64,7 +67,8 @@ def could_be_expected(case: Case, error: BaseException) -> bool:
     if type(error) is Exception and error.__cause__:
         error = error.__cause__
     is_mistake = isinstance(error, NameError | ImportError | SyntaxError | settings.UsageError)
-    return not is_mistake and case.entered_body(error)
+    is_misspelt = isinstance(error, AttributeError) and isinstance(error.obj, unittest.TestCase)
+    return not (is_mistake or is_misspelt) and case.entered_body(error)
 
 
 def tolerance_of(case: Case, of_class: tol) -> tol:

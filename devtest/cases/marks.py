@@ -1,6 +1,7 @@
 """The data that decorators record on a test or a class, and the skips that follow from it."""
 
 import functools
+import inspect
 import unittest
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -63,6 +64,10 @@ class Marks:
         return {name for axis in self.axes if isinstance(axis, tuple) for name in axis[0].arguments}
 
     @property
+    def can_skip(self) -> bool:
+        return bool(self.requirements or self.only_on or self.skips or self.late_skips or self.slow)
+
+    @property
     def home(self) -> str:
         """The device that a case runs on if it is not device-generic."""
         needed = [each.device_needed for each in self.requirements]
@@ -86,6 +91,8 @@ class Marks:
 
     def skip_reason(self, device: str | None) -> str | None:
         """Why a case on `device` is skipped, as far as that is known before it starts."""
+        if not self.can_skip:
+            return None
         if reason := self.declared_skip(device) or registry.shortfall(self.requirements_on(device)):
             return reason
         if device is None and (home := self.home) != "cpu":
@@ -131,9 +138,21 @@ def class_marks(cls: type | None) -> Marks:
     return functools.reduce(Marks.__or__, of_bases)
 
 
+def async_like(test: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Decorates a wrapper of `test`: runners await only what is declared async."""
+
+    def awaiting(wrapper: Callable[..., Any]) -> Callable[..., Any]:
+        async def call(*args: Any, **kwargs: Any) -> Any:
+            return await wrapper(*args, **kwargs)
+
+        return call
+
+    return awaiting if inspect.iscoroutinefunction(test) else lambda wrapper: wrapper
+
+
 def mark(marks: Marks) -> Decorator:
     """The decorator that records `marks` on a test, or on a class for all of its tests."""
-    can_skip = marks.requirements or marks.only_on or marks.skips or marks.late_skips or marks.slow
+    can_skip = marks.can_skip
 
     def decorate(test: Any) -> Any:
         if isinstance(test, type):
@@ -141,12 +160,17 @@ def mark(marks: Marks) -> Decorator:
             return test
         if absl_parameters.is_unexpanded(test):
             return absl_parameters.decorated(test, decorate)
+        if isinstance(test, staticmethod | classmethod):
+            return type(test)(decorate(test.__func__))
+        if isinstance(test, unittest.TestCase):
+            raise settings.UsageError("a decorator of this test needs arguments, and without them the test never runs.")
         if not callable(test):
             raise settings.UsageError(f"a devtest decorator goes on a test or a class, not on {test!r}.")
 
         # A wrapper leaves the original unmarked for its other uses, and skips where nothing reads the marks:
         # in a helper method, or in a class that is not devtest's.
         @functools.wraps(test)
+        @async_like(test)
         def marked(*args: Any, **kwargs: Any) -> Any:
             if can_skip:
                 marks.raise_if_skipped(running_device, args, kwargs)

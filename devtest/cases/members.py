@@ -9,7 +9,7 @@ from typing import Any
 from devtest.cases import absl_parameters
 from devtest.cases.case import Case, Test
 from devtest.cases.expansion import describe, is_generic
-from devtest.cases.marks import NO_MARKS, class_marks
+from devtest.cases.marks import NO_MARKS, async_like, class_marks
 from devtest.settings import UsageError
 
 __unittest = __tracebackhide__ = True
@@ -92,6 +92,7 @@ def add_cases(cls: type, cases: Iterable[Case]) -> None:
 def publish(cls: type, case: Case) -> None:
     function = case.test.function
 
+    @async_like(function)
     def method(self: object) -> Any:
         return function(self, **case.all_arguments())
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import types
 import unittest
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -120,11 +121,14 @@ class TestCase(TensorAssertions, absltest.TestCase):
         # Only now, so that an override also beats what setUp assigns.
         self.precision, self.rel_tol = lifecycle.tolerance_of(self.__case, tol(self.precision, self.rel_tol))
         try:
-            super()._callTestMethod(method)  # type: ignore[misc]
-        except BaseException as error:
-            self.__mishap = error
-            if not lifecycle.could_be_expected(self.__case, error):
-                outcome.expecting_failure = False
+            is_async = inspect.iscoroutinefunction(method)
+            super()._callTestMethod(method if is_async else functools.partial(_call, method))  # type: ignore[misc]
+        except BaseException as raised:
+            # A subtest records an expected failure itself, and then raises only to stop the test.
+            error = self.__mishap = outcome.expectedFailure[1] if outcome.expectedFailure else raised
+            if outcome.expecting_failure and not lifecycle.could_be_expected(self.__case, error):
+                outcome.expecting_failure, outcome.expectedFailure = False, None
+                raise error from error.__cause__
             raise
         if not outcome.success:
             self.__mishap = AssertionError("a subtest did not pass")
@@ -141,6 +145,13 @@ class TestCase(TensorAssertions, absltest.TestCase):
             for name in vars(self).keys() - attributes:
                 delattr(self, name)
         context.__exit__(type(mishap) if mishap else None, mishap, None)
+
+
+def _call(method: Callable[[], object]) -> object:
+    """Catches what a decorator hides from `expansion.describe`: a body that has not started."""
+    if isinstance(result := method(), types.GeneratorType | types.CoroutineType | types.AsyncGeneratorType):
+        raise settings.UsageError(f"it returned a {type(result).__name__} that nothing runs: remove yield or async.")
+    return result
 
 
 def _seed_class_set_up(cls: type[TestCase]) -> None:

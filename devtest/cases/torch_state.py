@@ -76,7 +76,6 @@ _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
     ),
     (torch.get_num_threads, torch.set_num_threads),
     (_determinism, lambda was: torch.use_deterministic_algorithms(was[0], warn_only=was[1])),
-    (lambda: bool(_C._check_sparse_tensor_invariants()), _C._set_check_sparse_tensor_invariants),
     # No getter says whether denormals are flushed, but this thread's arithmetic shows it.
     (lambda tiny=5e-324: tiny * 2 == 0, torch.set_flush_denormal),
     *(_bound(torch.is_autocast_enabled, torch.set_autocast_enabled, device) for device in ("cpu", "cuda")),

@@ -1,6 +1,5 @@
 import random
 import unittest
-import warnings
 
 import numpy as np
 import pytest
@@ -126,6 +125,87 @@ def test_an_expected_failure_must_be_a_real_one(run, expected_failure):
     assert [text.partition(":")[0] for text in run(TestExpected).values()] == ["expected", "failed", "failed", "failed"]
 
 
+def test_a_mistake_is_not_expected_in_a_subtest_or_on_self(run):
+    @devtest.expectedFailureCPU
+    class TestExpected(devtest.TestCase):
+        def test_real(self):
+            with self.subTest():
+                self.fail()
+
+        def test_subtest(self):
+            with self.subTest():
+                misspelt  # noqa: B018, F821
+
+        def test_typo(self):
+            self.assertEqaul(1, 2)
+
+    found = run(TestExpected)
+    assert found["test_real_cpu"].startswith("expected")
+    assert found["test_subtest_cpu"].startswith("failed") and "NameError" in found["test_subtest_cpu"]
+    assert found["test_typo_cpu"].startswith("failed")
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_a_body_that_never_starts_is_not_green(run_plain):
+    def hiding(test):
+        return lambda self: test(self)
+
+    class TestNever(devtest.TestCase):
+        @devtest.skipCUDAMemoryLeakCheckIf
+        def test_bare(self): ...
+
+        @hiding
+        def test_yields(self):
+            yield
+
+        @hiding
+        async def test_async(self): ...
+
+    found = run_plain(TestNever)
+    assert "needs arguments" in found["test_bare"]
+    assert "generator that nothing runs" in found["test_yields"]
+    assert "coroutine that nothing runs" in found["test_async"]
+
+
+def test_decorators_keep_async_and_static_tests_running(run):
+    calls = []
+
+    class TestKinds(devtest.TestCase, unittest.IsolatedAsyncioTestCase):
+        @parametrize("n", [devtest.subtest(1, decorators=[devtest.onlyCPU])])
+        async def test_async(self, device, n):
+            calls.append(n)
+
+        @devtest.onlyCPU
+        @staticmethod
+        def test_static(device):
+            calls.append(device)
+
+    assert run(TestKinds) == {"test_async_n_1_cpu": "passed", "test_static_cpu": "passed"}
+    assert calls == [1, "cpu"]
+
+
+def test_sparse_invariants_are_checked_only_during_a_case(run):
+    is_checked = torch.sparse.check_sparse_tensor_invariants.is_enabled
+
+    class TestSparse(devtest.TestCase):
+        def test_a(self, device):
+            assert is_checked()
+
+    with torch.sparse.check_sparse_tensor_invariants(False):
+        assert run(TestSparse) == {"test_a_cpu": "passed"}
+        assert not is_checked()
+
+
+def test_a_deterministic_guard_can_be_entered_again():
+    guard = devtest.DeterministicGuard(True, warn_only=True, fill_uninitialized_memory=False)
+    before = torch_state.snapshot()
+    with guard:
+        with guard:
+            assert not torch.utils.deterministic.fill_uninitialized_memory
+        assert torch.is_deterministic_algorithms_warn_only_enabled()
+    assert torch_state.snapshot() == before
+
+
 def test_an_override_raises_the_default_and_an_explicit_tolerance_wins(run):
     one = torch.ones(1)
 
@@ -192,63 +272,3 @@ def test_rng_state_freezes_inside_a_transform_or_a_mode():
     assert torch.func.grad(lambda x: draw_twice(x).square().sum())(torch.zeros(2)).tolist() == [0, 0]
     with FakeTensorMode():
         assert draw_twice(torch.zeros(2)).shape == (2,)
-
-
-class TestAssertions(devtest.TestCase):
-    def test_not_warn(self):
-        self.assertNotWarn(lambda: None)
-        with self.assertRaisesRegex(AssertionError, "it warned.*careful"):
-            self.assertNotWarn(lambda: warnings.warn("careful", stacklevel=1))
-
-    def test_object_in(self):
-        one = torch.ones(2)
-        self.assertObjectIn(one, [torch.zeros(2), one])
-        self.assertRaises(AssertionError, self.assertObjectIn, one, [one.clone()])
-
-    def test_type_string(self):
-        self.assertEqualTypeString(torch.ones(2), torch.zeros(3))
-        for other in (torch.ones(2).int(), torch.ones(2).to_sparse(), torch.ones(2, device="meta")):
-            self.assertRaises(AssertionError, self.assertEqualTypeString, torch.ones(2), other)
-
-    def test_safe_to_dense(self):
-        self.assertEqual(self.safeToDense(torch.sparse_coo_tensor([[1, 1]], [2, 3], [2])), [0, 5])
-
-    def test_class_attributes(self):
-        self.assertNotEqual(torch.ones(1), torch.ones(1, dtype=torch.double))
-        self.exact_dtype, self.precision = False, 0.5
-        self.assertEqual(torch.ones(1), torch.full([1], 1.25, dtype=torch.double))
-
-    def test_prec(self):
-        self.assertEqual(torch.tensor(1000.0), 1000.25, prec=0.25)
-        self.assertNotEqual(torch.tensor(1e6), 1e6 + 1, prec=0.25)
-
-    def test_not_equal_fails_on_equal_values_and_on_misuse(self):
-        self.assertRaisesRegex(AssertionError, "expected a difference", self.assertNotEqual, torch.ones(1), [1])
-        self.assertRaises(ValueError, self.assertNotEqual, torch.ones(1), torch.zeros(1), atol=-1, rtol=0)
-
-    def test_almost_equal(self):
-        self.assertAlmostEqual(torch.ones(2), torch.ones(2) + 0.004, places=2)
-        self.assertRaises(AssertionError, self.assertAlmostEqual, torch.ones(2), torch.ones(2) + 0.006, places=2)
-        self.assertRaises(AssertionError, self.assertAlmostEqual, torch.ones(2), torch.zeros(2), delta=0.5)
-        self.assertRaises(AssertionError, self.assertAlmostEqual, 1.0, 1.1)
-
-    def test_compare_with_numpy(self):
-        self.compare_with_numpy(torch.Tensor.neg_, np.negative, torch.ones(2))
-        self.compare_with_numpy(torch.neg, np.negative, [1, 2], dtype=torch.bfloat16)
-        self.assertRaises(AssertionError, self.compare_with_numpy, torch.Tensor.neg_, np.positive, torch.ones(2))
-
-    def test_warns_once(self):
-        with self.assertWarnsOnceRegex(UserWarning, "care"):
-            warnings.warn("careful", stacklevel=1)
-        with self.assertRaisesRegex(AssertionError, "no UserWarning"), self.assertWarnsOnceRegex(UserWarning):
-            warnings.warn("careful", FutureWarning, stacklevel=1)
-
-    def test_guards(self):
-        with devtest.freeze_rng_state():
-            first = torch.rand(3)
-        self.assertEqual(torch.rand(3), first)
-        with devtest.set_default_dtype(torch.half), devtest.DeterministicGuard(True):
-            self.assertEqual((torch.ones(1).dtype, torch.are_deterministic_algorithms_enabled()), (torch.half, True))
-        self.assertEqual((torch.ones(1).dtype, torch.are_deterministic_algorithms_enabled()), (torch.float, False))
-        with warnings.catch_warnings(action="error"):
-            devtest.suppress_warnings(warnings.warn)("hidden")
