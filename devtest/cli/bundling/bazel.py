@@ -72,7 +72,7 @@ def build(program: str, patterns: Sequence[str], flags: Sequence[str]) -> tuple[
             events = _build(program, patterns, flags, Path(scratch, "events.json"))
         descriptions = [json.loads(path.read_bytes()) for path in _description_files(events, root)]
         commands = _commands(program, [each["label"] for each in descriptions], flags, Path(scratch, "query"))
-    return [_built(each, commands[_label(each["label"])], root) for each in descriptions], _skipped(events)
+    return [built_from(each, commands[_label(each["label"])], root) for each in descriptions], _skipped(events)
 
 
 def _call(command: Sequence[str], capture: bool = False) -> bytes:
@@ -162,16 +162,24 @@ def _commands(program: str, labels: Sequence[str], flags: Sequence[str], query: 
     return {names[action["targetId"]]: action["arguments"] for action in answer["actions"]}
 
 
-def _built(description: dict[str, Any], command: list[str], execution_root: Path) -> Built:
+def built_from(description: dict[str, Any], command: list[str], execution_root: Path) -> Built:
+    """Takes what describe.bzl wrote, and the test's command: test-setup.sh, the program, then its arguments."""
     if Path(command[1]).name != Path(description["executable"]).name:
-        raise UsageError(
-            f"Bazel would run {description['label']} under {command[1]}: a bundle cannot. Drop --run_under."
-        )
+        raise UsageError(f"Bazel would run {description['label']} under {command[1]}: drop --run_under for a bundle.")
     tree = execution_root / description.pop("runfiles")
-    replaced = {path for each in description["launchers"] for path in each.pop("generated")}
-    # The command starts with test-setup.sh and the program.
-    changed = {"args": command[2:], "label": _label(description["label"]), "tags": _portable(description["tags"])}
     sources = dict(read_runfiles_manifest(os.fsdecode(Path(f"{tree}_manifest").read_bytes())))
+
+    def places(path: str) -> list[str]:
+        """Bazel 7 lists another repository's files a second time."""
+        return [each for each in (path, f"{description['workspace']}/external/{path}") if each in sources]
+
+    replaced = {place for each in description["launchers"] for path in each.pop("generated") for place in places(path)}
+    changed = {
+        "args": command[2:],
+        "label": _label(description["label"]),
+        "launchers": [each | {"path": place} for each in description["launchers"] for place in places(each["path"])],
+        "tags": _portable(description["tags"]),
+    }
     kept = {path: source for path, source in sources.items() if path not in replaced}
     return Built(target_from(description | changed), tree, kept)
 

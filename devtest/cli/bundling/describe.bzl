@@ -27,7 +27,7 @@ def _launcher(target, ctx, imports):
     mains = ctx.rule.files.main or [file for file in ctx.rule.files.srcs if ("/" + file.short_path).endswith(named)]
     info = target[DefaultInfo]
     return json.encode({
-        "generated": [_runfile(ctx, file) for file in info.default_runfiles.files.to_list() if file.owner == target.label],
+        "generated": [_runfile(ctx, file) for file in info.default_runfiles.files.to_list() if file.owner == target.label and not file.is_source],
         "imports": imports.to_list(),
         "main": _runfile(ctx, mains[0]),
         "path": _runfile(ctx, info.files_to_run.executable),

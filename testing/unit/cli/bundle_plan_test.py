@@ -122,6 +122,19 @@ def test_runfiles_manifests_with_odd_names():
     assert dict(bazel.read_runfiles_manifest(text)) == expected
 
 
+def test_each_copy_of_bazels_launcher_is_replaced(tmp_path):
+    (tmp_path / "t.runfiles_manifest").write_text("other/tool /a\nws/external/other/tool /a\nother/tool.py /b\n")
+    launcher = {"path": "other/tool", "main": "other/tool.py", "imports": [], "generated": ["other/tool"]}
+    described = {"label": "@@//:t", "tags": ["resources:devtest_gpus:0.25"], "executable": "ws/t", "workspace": "ws"}
+    described |= {"runfiles": "t.runfiles", "launchers": [launcher]}
+    with pytest.raises(UsageError, match="--run_under"):
+        bazel.built_from(described, ["test-setup.sh", "valgrind", "t"], tmp_path)
+    built = bazel.built_from(described, ["test-setup.sh", "t", "word"], tmp_path)
+    assert (built.target.label, built.target.tags, built.target.args) == ("//:t", [], ["word"])
+    assert [each.path for each in built.target.launchers] == ["other/tool", "ws/external/other/tool"]
+    assert list(built.sources) == ["other/tool.py"]
+
+
 def test_the_same_tests_give_the_same_bytes_and_share_their_files(tmp_path):
     (tmp_path / "data").write_text("data")
     tests = [(Target(f"//:{name}", [], "ws/t", "ws"), {f"ws/{name}": tmp_path / "data"}) for name in "ab"]
