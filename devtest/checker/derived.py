@@ -142,7 +142,7 @@ class FloatComparison:
         if pattern.special or pattern is SMALL or (is_rare and not pattern.extreme):
             rtol, atol = allowance.unmeasured(model)
             alike = self._distances(self._actual, own) <= rtol * sizes_of(own, self._subject.actual.dtype) + atol
-            errors = errors.masked_fill(wild & alike, 0)
+            errors = errors.masked_fill(alike & wild if is_rare else alike, 0)
         if is_rare:
             sizes = dataclasses.replace(sizes, own_errors=own_errors.masked_fill_(wild, 0))
         return sizes, errors
