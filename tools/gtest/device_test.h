@@ -20,7 +20,7 @@
 #define DEVTEST_JOIN_(a, b) a##b
 #define DEVTEST_NAME_(counter) DEVTEST_JOIN_(devtest_mark_, counter)
 #define DEVTEST_MARK_(test, kind, value) \
-  [[maybe_unused]] static const bool DEVTEST_NAME_(__COUNTER__) = ::devtest::internal::mark(#test, kind, value)
+  __attribute__((unused)) static const bool DEVTEST_NAME_(__COUNTER__) = ::devtest::internal::mark(#test, kind, value)
 
 namespace devtest {
 
@@ -48,7 +48,7 @@ void synchronize();
 // An array in the device's memory, aligned to 256 bytes.
 template <class T>
 class Buffer {
-  static_assert(!std::is_same_v<T, bool>, "std::vector<bool> is packed: use uint8_t");
+  static_assert(!std::is_same<T, bool>::value, "std::vector<bool> is packed: use uint8_t");
 
  public:
   // Every bit is set, so a float that a kernel does not write is NaN.

@@ -9,7 +9,7 @@ load(":flags.bzl", "FlagInfo")
 
 _CC_TOOLCHAIN = Label("@bazel_tools//tools/cpp:toolchain_type")
 _MODE_FLAGS = {"dbg": ["-g", "-G"], "fastbuild": [], "opt": ["-O3", "-DNDEBUG"]}
-_HEADER_ATTRIBUTES = ["defines", "hdrs", "include_prefix", "includes", "strip_include_prefix", "textual_hdrs"]
+_HEADER_ATTRIBUTES = ["hdrs", "include_prefix", "includes", "strip_include_prefix", "textual_hdrs"]
 _HELPER_ATTRIBUTES = ["compatible_with", "exec_compatible_with", "features", "testonly"]
 
 def needs_config_cuda():
@@ -19,18 +19,22 @@ def needs_config_cuda():
         "//conditions:default": [Label("//tools:needs_config_cuda")],
     })
 
-def _escaped(value):
-    """nvcc splits the value of an option at commas, and reads quotes and backslashes in it."""
-    return value.replace("\\", "\\\\").replace(",", "\\,").replace('"', '\\"')
+def _escaped(text, specials):
+    return "".join(["\\" + char if char in specials else char for char in text.elems()])
 
+# nvcc splits an option's value at commas and reads its quotes. It then hands it to a shell: a macro in double quotes,
+# a host flag bare.
 def _define(text):
-    return "-D" + _escaped(text)
+    return "-D" + _escaped(_escaped(text, "\\$`"), '\\,"')
+
+def _passed_on(flag):
+    return "-Xcompiler=" + _escaped(_escaped(flag, "\\$`\"' ;&|<>()*?#"), '\\,"')
 
 def _host_flag(flag):
     """Bazel's own --copt and --cxxopt. The standard and the macros must be the same on the host and the device."""
     if flag.startswith("-std="):
         return flag.replace("gnu++", "c++")
-    return _define(flag[2:]) if flag.startswith("-D") else "-Xcompiler=" + _escaped(flag)
+    return _define(flag[2:]) if flag.startswith("-D") else _passed_on(flag)
 
 def _host_compiler(ctx):
     toolchain = ctx.toolchains[_CC_TOOLCHAIN]
@@ -56,7 +60,7 @@ def _cuda_objects_impl(ctx):
     flags.add_all(["-Xcompiler=-fPIC"] + _MODE_FLAGS[ctx.var["COMPILATION_MODE"]])
     flags.add(_host_flag(standards[-1].replace("--", "-")))
     flags.add_all([flag for flag in host_flags if flag not in standards], map_each = _host_flag)
-    flags.add_all(depset(ctx.attr.local_defines, transitive = [headers.defines]), map_each = _define)
+    flags.add_all(headers.defines, map_each = _define)
     flags.add_all(depset(transitive = [headers.quote_includes, headers.includes]), before_each = "-I")
     flags.add_all(depset(transitive = [headers.system_includes, headers.external_includes]), before_each = "-isystem")
     flags.add_all([flag for flag in ctx.attr.copts if flag not in standards])
@@ -88,7 +92,6 @@ _cuda_objects = rule(
         "copts": attr.string_list(doc = "Flags for nvcc."),
         "headers": attr.label(providers = [CcInfo], doc = "All that the sources may include."),
         "host_copts": attr.string_list(doc = "Flags for the host compiler."),
-        "local_defines": attr.string_list(doc = "Macros for these sources only."),
         "srcs": attr.label_list(allow_files = True, doc = "Sources and private headers."),
         "_archs": attr.label(default = Label("//tools/cuda:archs")),
         "_toolkit": attr.label(default = Label("@devtest_cuda//:toolkit")),
@@ -113,8 +116,10 @@ def cuda_library(name, srcs = [], deps = [], copts = [], host_copts = [], **kwar
     helper |= {"tags": depset(["manual"] + (kwargs.get("tags") or [])).to_list(), "visibility": ["//visibility:private"]}
     deps = deps + [Label("@devtest_cuda//:cudart")]
 
+    # Only the next rule depends on this one, so the local defines stay local.
     cc_library(
         name = name + ".headers",
+        defines = (kwargs.get("defines") or []) + (kwargs.get("local_defines") or []),
         deps = deps + (kwargs.get("implementation_deps") or []),
         **(helper | {key: kwargs[key] for key in _HEADER_ATTRIBUTES if key in kwargs})
     )
@@ -124,7 +129,6 @@ def cuda_library(name, srcs = [], deps = [], copts = [], host_copts = [], **kwar
         headers = name + ".headers",
         copts = copts,
         host_copts = host_copts,
-        local_defines = kwargs.get("local_defines"),
         **helper
     )
     cc_library(name = name, srcs = [name + ".nvcc"], deps = deps, copts = host_copts, **kwargs)

@@ -1,0 +1,49 @@
+import pytest
+import torch
+
+from devtest.runner.gtest_cases import Listed, Mark, entries, filters_from
+from devtest.settings import UsageError
+
+
+@pytest.mark.parametrize(
+    ("listed", "source", "dtypes"),
+    [
+        (("Float32", "Int8", ""), "Float32.Int8", ()),
+        (("All/Gemm", "Runs/nt_bfloat16", ""), "Gemm.Runs", (torch.bfloat16,)),
+        (("Cast", "Runs/Float16_float8_e4m3fn", ""), "Cast.Runs", (torch.float16, torch.float8_e4m3fn)),
+        (("Draw", "Runs/point8", ""), "Draw.Runs", ()),
+        (("Sum/0", "Runs", "__half"), "Sum.Runs", (torch.float16,)),
+        (("All/Sum/uint8", "Runs", "mine::Byte"), "Sum.Runs", (torch.uint8,)),
+    ],
+)
+def test_source_and_dtypes(listed, source, dtypes):
+    test = Listed(*listed, "a.cc")
+    assert (test.source, test.dtypes) == (source, dtypes)
+
+
+TESTS = [Listed("All/A", "One/0", "", "a.cc"), Listed("All/A", "Two/0", "", "a.cc"), Listed("B", "One", "", "a.cc")]
+
+
+def test_marks_cover_a_suite_or_a_test():
+    marks = [Mark("A", "requires", "SM >= 80"), Mark("A . Two", "requires", "cudnn"), Mark("B.One", "only_on", "CPU")]
+    cases = [each.case for each in entries(TESTS, marks, "cuda")]
+    assert [list(map(str, case.requirements)) for case in cases] == [["sm>=80"], ["sm>=80", "cudnn"], []]
+    assert cases[2].skip_reason() == "runs only on cpu"
+    assert [each.case.skip_reason() for each in entries(TESTS, marks, "cpu")] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("mark", "message"),
+    [
+        (("A.Three", "slow", ""), "DEVTEST_SLOW: 'A.Three'.*A.Two"),
+        (("A", "requires", "cudn"), r"DEVTEST_REQUIRES\(A\).*cudnn"),
+        (("A", "only_on", "cdua"), r"DEVTEST_ONLY_ON\(A\).*cuda"),
+    ],
+)
+def test_a_bad_mark_is_an_error(mark, message):
+    with pytest.raises(UsageError, match=message):
+        entries(TESTS, [Mark(*mark)], "cpu")
+
+
+def test_filters_in_either_language():
+    assert filters_from(["A.*:B.*-A.One:B.Two", "-C", "=A::One"]) == ("A.*", "B.*", "-A.One", "-B.Two", "-C", "=A::One")
