@@ -61,6 +61,9 @@ def to_array(values: Dense) -> Array:
     if values.is_conj() or values.is_neg() or not _has_memory(values):
         if isinstance(values, torch._subclasses.FakeTensor):
             raise TypeError("a FakeTensor has no values to compare: compare its shape, dtype and strides")
+        if torch._is_functional_tensor(values):  # which cannot be copied into a plain one
+            torch._sync(values)  # type: ignore[attr-defined, no-untyped-call]
+            values = torch._from_functional_tensor(values)
         values = torch.zeros(values.shape, dtype=values.dtype, device="cpu").copy_(values.detach())
         if not _has_memory(values):
             return _through_python(values)

@@ -87,11 +87,25 @@ def test_lazy_bits_count():
     assert_close(torch._efficientzerotensor(4)[1:], torch.full((3,), 1e-9))
 
 
+def test_a_functional_view_shows_later_writes():
+    def body(x):
+        view = x[1:]
+        x.add_(1)
+        assert_close(view, torch.full((2,), 2.000001))
+        failure(view, torch.ones(2))
+        return x
+
+    assert_close(torch.func.functionalize(body)(torch.ones(3)), [2, 2, 2])
+
+
 def test_lazy_tensors_are_computed_once():
     pytest.importorskip("torch._lazy.ts_backend").init()
     drawn = torch.randn(4, device="lazy")
     assert_close(drawn + 1, 1 + drawn)
     failure(drawn + 1, drawn)
+    first, second = torch.split_copy(drawn, 2)
+    assert_equal(first, drawn[:2])
+    failure(first, second)
 
 
 def test_fake_tensors_are_refused():
