@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from devtest.cases.guards import DeterministicGuard
 from devtest.compare import assert_equal
 from devtest.tensors import torch_to_numpy_dtype_dict
 
 __unittest = __tracebackhide__ = True
 
 _AS_THE_CLASS_SAYS: Any = object()
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class TensorAssertions(unittest.TestCase):
@@ -145,6 +147,31 @@ class TensorAssertions(unittest.TestCase):
             callable()
         if caught:
             self.fail(self._formatMessage(msg or None, f"it warned: {[each.message for each in caught]}"))
+
+    def check_nondeterministic_alert(
+        self, fn: Callable[[], object], caller_name: str, should_alert: bool = True
+    ) -> None:
+        """Asserts whether `fn` raises in deterministic mode, and warns with `warn_only`, naming `caller_name`."""
+        alert = f"{caller_name} does not have a deterministic implementation"
+        raises = self.assertRaisesRegex(RuntimeError, alert) if should_alert else contextlib.nullcontext()
+        with DeterministicGuard(True), raises:
+            fn()
+        with DeterministicGuard(True, warn_only=True), _every_warning() as caught:
+            fn()
+        if any(re.search(alert, str(each.message)) for each in caught) != bool(should_alert):
+            self.fail(f"expected {'a' if should_alert else 'no'} warning that {alert}")
+
+    def assertExpectedInline(self, actual: object, expect: str) -> None:
+        """Asserts the text of `actual`, colours aside. Unlike PyTorch's, it never rewrites the test's source."""
+        self.assertMultiLineEqual(_COLOUR.sub("", str(actual)), _COLOUR.sub("", expect))
+
+    def assertExpectedRaisesInline(
+        self, exc_type: type[BaseException], callable: Callable[..., object], expect: str, *args: Any, **kwargs: Any
+    ) -> None:
+        """Asserts that a call raises with exactly this message, less torch's C++ stack."""
+        with self.assertRaises(exc_type) as raised:
+            callable(*args, **kwargs)
+        self.assertExpectedInline(str(raised.exception).partition("\nException raised from ")[0], expect)
 
 
 @contextlib.contextmanager

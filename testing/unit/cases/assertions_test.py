@@ -12,6 +12,22 @@ class TestAssertions(devtest.TestCase):
         with self.assertRaisesRegex(AssertionError, "it warned.*careful"):
             self.assertNotWarn(lambda: warnings.warn("careful", stacklevel=1))
 
+    def test_nondeterministic_alert(self):
+        def put():
+            torch.zeros(2).put_(torch.tensor([0, 0]), torch.ones(2))
+
+        self.check_nondeterministic_alert(put, "put_")
+        self.check_nondeterministic_alert(torch.ones(1).sum, "sum", should_alert=False)
+        self.assertRaises(AssertionError, self.check_nondeterministic_alert, put, "another")
+        self.assertRaises(AssertionError, self.check_nondeterministic_alert, torch.ones(1).sum, "sum")
+        self.assertRaises(RuntimeError, self.check_nondeterministic_alert, put, "put_", should_alert=False)
+
+    def test_expected_inline(self):
+        self.assertExpectedInline(torch.ones(1), "\x1b[1;31mtensor([1.])")
+        self.assertRaises(AssertionError, self.assertExpectedInline, "a\n", "a")
+        self.assertExpectedRaisesInline(KeyError, {}.pop, "'a'", "a")
+        self.assertRaises(AssertionError, self.assertExpectedRaisesInline, KeyError, {}.pop, "'a'", "b")
+
     def test_object_in(self):
         one = torch.ones(2)
         self.assertObjectIn(one, [torch.zeros(2), one])
