@@ -74,15 +74,19 @@ def any_library() -> Library:
     return library("cuda" if _candidates("cuda") and not _candidates("cpu") else "cpu")
 
 
+def context(loaded: Library, stream: int = 0) -> bytes:
+    return _POINTER_AND_WORD(loaded.backend, stream)
+
+
 def call(device: torch.device, function: str, *arguments: Any) -> None:
     """Calls a function that takes a context first, on the device's current stream."""
     loaded = library(kind := device.type)
     if kind == "cpu":
-        loaded.check(getattr(loaded.c, function)(_POINTER_AND_WORD(loaded.backend, 0), *arguments))
+        loaded.check(getattr(loaded.c, function)(context(loaded), *arguments))
         return
     with torch.cuda.device(device):
-        context = _POINTER_AND_WORD(loaded.backend, torch.cuda.current_stream().cuda_stream)
-        loaded.check(getattr(loaded.c, function)(context, *arguments))
+        stream = torch.cuda.current_stream().cuda_stream
+        loaded.check(getattr(loaded.c, function)(context(loaded, stream), *arguments))
 
 
 def describe(name: str, shape: Sequence[int], dtype: torch.dtype, pointer: int = 0) -> bytes:

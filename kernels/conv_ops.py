@@ -8,7 +8,7 @@ from torch import Tensor
 
 from kernels import abi
 from kernels.conv_queries import Pair, Parameters, deduce, encoded, parameters_of, plan
-from kernels.registration import device_of, operator, scratch, writable, write_back
+from kernels.registration import device_of, fresh, operator, scratch, writable, write_back
 
 _OPTIONS = "int[2] stride, int[2] padding, int[2] dilation, str? algorithm"
 
@@ -41,7 +41,8 @@ def _gradient(first: Tensor, _: Tensor, shape: Sequence[int], *__: Any) -> Tenso
 @operator(f"conv2d(Tensor x, Tensor w, {_OPTIONS}) -> Tensor", _fake_forward)
 def _forward(x: Tensor, w: Tensor, *options: Any) -> Tensor:
     parameters: Parameters = options[:3]
-    y = x.new_empty(deduce(abi.library(x.device.type), abi.tensor("x", x), abi.tensor("w", w), parameters))
+    shape = deduce(abi.library(x.device.type), abi.tensor("x", x), abi.tensor("w", w), parameters)
+    y = fresh(shape, x.dtype, x.device)
     _run("forward", x, w, y, options)
     return y
 
@@ -50,7 +51,7 @@ def _forward(x: Tensor, w: Tensor, *options: Any) -> Tensor:
 def _backward_data(grad_y: Tensor, w: Tensor, x_shape: Sequence[int], *options: Any) -> Tensor:
     device_of(grad_y=grad_y, w=w)
     _require_fit(x_shape, w.shape, grad_y, options)
-    grad_x = grad_y.new_empty(x_shape)
+    grad_x = fresh(x_shape, grad_y.dtype, grad_y.device)
     _run("backward_data", grad_x, w, grad_y, options)
     return grad_x
 
@@ -58,7 +59,7 @@ def _backward_data(grad_y: Tensor, w: Tensor, x_shape: Sequence[int], *options: 
 @operator(f"conv2d_backward_filter(Tensor x, Tensor grad_y, SymInt[] w_shape, {_OPTIONS}) -> Tensor", _gradient)
 def _backward_filter(x: Tensor, grad_y: Tensor, w_shape: Sequence[int], *options: Any) -> Tensor:
     _require_fit(x.shape, w_shape, grad_y, options)
-    grad_w = x.new_empty(w_shape)
+    grad_w = fresh(w_shape, x.dtype, x.device)
     _run("backward_filter", x, grad_w, grad_y, options)
     return grad_w
 

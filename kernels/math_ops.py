@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kernels import abi
-from kernels.registration import device_of, operator, scratch, writable, write_back
+from kernels.registration import device_of, fresh, operator, scratch, writable, write_back
 
 
 @operator("fill(Tensor(a!) out, float value) -> ()")
@@ -24,15 +24,15 @@ def _copy_vector(x: Tensor, out: Tensor) -> None:
     write_back(out, dense)
 
 
-def _elemwise_result(a: Tensor, b: Tensor) -> Tensor:
-    if a.shape != b.shape:
-        raise ValueError(f"b has shape {tuple(b.shape)}, but a has shape {tuple(a.shape)}")
-    return torch.empty_like(a, memory_format=torch.contiguous_format)
+def _common_shape(a: Tensor, b: Tensor) -> torch.Size:
+    if (shape := a.shape) != b.shape:
+        raise ValueError(f"b has shape {tuple(b.shape)}, but a has shape {tuple(shape)}")
+    return shape
 
 
-@operator("elemwise_max(Tensor a, Tensor b) -> Tensor", _elemwise_result)
+@operator("elemwise_max(Tensor a, Tensor b) -> Tensor", lambda a, b: a.new_empty(_common_shape(a, b)))
 def _elemwise_max(a: Tensor, b: Tensor) -> Tensor:
-    a, b, out = a.contiguous(), b.contiguous(), _elemwise_result(a, b)
+    a, b, out = a.contiguous(), b.contiguous(), fresh(_common_shape(a, b), a.dtype, a.device)
     vectors = abi.vector("a", a), abi.vector("b", b), abi.vector("out", out)
     abi.call(device_of(a=a, b=b), "kernels_elemwise_max", *vectors)
     return out

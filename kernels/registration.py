@@ -1,6 +1,8 @@
 """What every custom op needs: a definition, and the care that torch's own operators take of their tensors."""
 
-from collections.abc import Callable
+import ctypes
+import mmap
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -10,6 +12,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # torch.library.custom_op does the same in fewer lines, but takes a second to start and longer for each call.
 _LIBRARY = torch.library.Library("kernels", "FRAGMENT")
+
+_HUGE_PAGES_FROM = 4 << 20
+_MADVISE = ctypes.CDLL(None).madvise
 
 
 def operator(schema: str, fake: Callable[..., Any] = lambda *_: None) -> Callable[[Function], Function]:
@@ -57,5 +62,16 @@ def write_back(out: Tensor, dense: Tensor) -> None:
     torch.autograd.graph.increment_version(out)
 
 
+def fresh(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """An uninitialized tensor that a kernel will fill."""
+    tensor = torch.empty(shape, dtype=dtype, device=device)
+    if tensor.nbytes >= _HUGE_PAGES_FROM and tensor.is_cpu:
+        # Faulting in new memory 4 KiB at a time takes several times as long as the kernel. numpy asks for the same.
+        skipped = -tensor.data_ptr() % mmap.PAGESIZE
+        length = (tensor.nbytes - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
+        _MADVISE(ctypes.c_void_p(tensor.data_ptr() + skipped), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
+    return tensor
+
+
 def scratch(size: int, device: torch.device) -> Tensor | None:
-    return torch.empty(size, dtype=torch.uint8, device=device) if size else None
+    return fresh((size,), torch.uint8, device) if size else None

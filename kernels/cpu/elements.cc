@@ -77,7 +77,7 @@ void convert(const float* from, int64_t size, Float16* to) {
 
 void convert(const Bfloat16* from, int64_t size, float* to) {
   vectorized([=] {
-    for (int64_t i = 0; i < size; ++i) to[i] = bit_cast<float>(static_cast<uint32_t>(from[i]) << 16);
+    for (int64_t i = 0; i < size; ++i) to[i] = value_of(from[i]);
   });
 }
 

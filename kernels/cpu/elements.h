@@ -5,17 +5,10 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/shared/arithmetic.h"
 #include "kernels/shared/dtype.h"
 
 namespace kernels::cpu {
-
-template <class To, class From>
-To bit_cast(From from) {
-  static_assert(sizeof(To) == sizeof(From));
-  To to;
-  std::memcpy(&to, &from, sizeof to);
-  return to;
-}
 
 // Only storage: arithmetic is done on floats.
 enum class Float16 : uint16_t {};
@@ -37,16 +30,10 @@ void convert(const T* from, int64_t size, T* to) {
   std::copy_n(from, size, to);
 }
 
-// `from` in its accumulator's type: `buffer`, unless it is so already.
-template <class T>
-const Accumulator<T>* widened(const T* from, int64_t size, Accumulator<T>* buffer) {
-  if constexpr (std::is_same_v<T, Accumulator<T>>) {
-    return from;
-  } else {
-    convert(from, size, buffer);
-    return buffer;
-  }
-}
+// For the types that compilers can widen inside a vectorized loop.
+inline float value_of(float value) { return value; }
+inline double value_of(double value) { return value; }
+inline float value_of(Bfloat16 value) { return bit_cast<float>(static_cast<uint32_t>(value) << 16); }
 
 }  // namespace kernels::cpu
 

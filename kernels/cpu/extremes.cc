@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/elements.h"
+#include "kernels/cpu/streaming.h"
 #include "kernels/cpu/threads.h"
 #include "kernels/cpu/vectors.h"
 
@@ -46,7 +47,12 @@ Bits extreme_of(const Bits* x, int64_t size) {
   parallel_for(size, kGrainBytes / sizeof(Bits), [&](Range mine) {
     const auto local = vectorized([=] {
       Leader<kExtreme, F> leader;
-      for (int64_t i = mine.begin; i < mine.end; ++i) leader.meet(x[i]);
+      // One core draws more from memory through two streams. They may share their middle element.
+      const int64_t gap = mine.size() / 2;
+      for (int64_t i = mine.begin; i < mine.end - gap; ++i) {
+        leader.meet(x[i]);
+        leader.meet(x[i + gap]);
+      }
       return leader;
     });
     const std::lock_guard lock(mutex);
@@ -63,13 +69,12 @@ void Backend::elemwise_max(Stream, Dtype dtype, int64_t size, const void* a, con
     using Bits = typename F::Bits;
     parallel_for(size, kGrainBytes / sizeof(Bits), [&](Range mine) {
       vectorized([=] {
-#pragma omp simd
-        for (int64_t i = mine.begin; i < mine.end; ++i) {
+        store_each(static_cast<Bits*>(out), size, mine, [=](int64_t i) {
           const Bits left = static_cast<const Bits*>(a)[i], right = static_cast<const Bits*>(b)[i];
           const Bits magnitude = std::max(F::magnitude(left), F::magnitude(right));
           const Bits larger = F::rank(left) > F::rank(right) ? left : right;
-          static_cast<Bits*>(out)[i] = magnitude > F::kInfinity ? magnitude : larger;
-        }
+          return magnitude > F::kInfinity ? magnitude : larger;
+        });
       });
     });
   });

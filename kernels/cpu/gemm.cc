@@ -2,6 +2,7 @@
 #include <cblas.h>
 
 #include <memory>
+#include <string_view>
 
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/elements.h"
@@ -19,7 +20,7 @@ constexpr int64_t kWideSide = 1024, kWideDepth = 256;
 // This copy of OpenBLAS is ours alone (numpy's and scipy's have other sonames), so its settings are too.
 [[maybe_unused]] const bool kIsSingleThreaded = (scipy_openblas_set_num_threads64_(1), true);
 
-void blas(const Gemm& row_major) {
+void call_blas(const Gemm& row_major) {
   const Gemm g = row_major.column_major();
   const auto call = [&](auto gemm, auto zero) {
     using T = decltype(zero);
@@ -44,6 +45,26 @@ Gemm tile_of(const Gemm& whole, int64_t index, Range rows, Range columns) {
   const int64_t offset = index * whole.c_batch_stride + rows.begin * whole.c_row_stride + columns.begin;
   tile.c = static_cast<char*>(whole.c) + offset * size_of(whole.c_dtype);
   return tile;
+}
+
+// With AVX-512, OpenBLAS multiplies up to 100**3 terms where they lie. Larger products it first packs into a buffer,
+// which a thin one, such as a convolution's panel, does not repay.
+void blas(const Gemm& g) {
+  static const bool has_unpacked_kernels = std::string_view(scipy_openblas_get_corename64_()) == "SkylakeX";
+  const bool is_plain = !g.a.transposed && !g.b.transposed;
+  const bool is_thin = (g.m <= 32 && g.b.row_stride <= 2048) || (is_plain && g.b.row_stride <= 256);
+  if (!has_unpacked_kernels || !is_thin) return call_blas(g);
+  constexpr int64_t kRows = 96, kColumns = 64, kDepth = 144;
+  for (int64_t done = 0; done < g.k; done += kDepth) {
+    Gemm slice = g;
+    slice.a = from(g.a, g.dtype, 0, 0, done), slice.b = from(g.b, g.dtype, 0, done, 0);
+    slice.k = std::min(kDepth, g.k - done), slice.beta = done ? 1 : g.beta;
+    for (int64_t column = 0; column < g.n; column += kColumns) {
+      for (int64_t row = 0; row < g.m; row += kRows) {
+        call_blas(tile_of(slice, 0, {row, std::min(g.m, row + kRows)}, {column, std::min(g.n, column + kColumns)}));
+      }
+    }
+  }
 }
 
 template <class From, class To>

@@ -6,6 +6,17 @@
 namespace kernels::cuda {
 namespace {
 
+// CUB loads vectors only of built-in types, so 16-bit floats go through it as integers.
+template <class T>
+using Carrier = std::conditional_t<sizeof(T) == 2, uint16_t, T>;
+
+template <class T, class Pick>
+struct OnCarriers {
+  __device__ Carrier<T> operator()(Carrier<T> a, Carrier<T> b) const {
+    return bit_cast<Carrier<T>>(Pick()(bit_cast<T>(a), bit_cast<T>(b)));
+  }
+};
+
 // CUB's convention: with no workspace, it only sets `bytes`.
 void cub_reduce(Stream stream, Extreme extreme, Dtype dtype, int64_t size, const void* x, void* out, void* workspace,
                 size_t& bytes) {
@@ -13,8 +24,9 @@ void cub_reduce(Stream stream, Extreme extreme, Dtype dtype, int64_t size, const
     using T = decltype(zero);
     // Not DeviceReduce::Max, which drops NaN and starts from the lowest finite value.
     const auto run = [&](auto pick, float identity) {
-      return cub::DeviceReduce::Reduce(workspace, bytes, static_cast<const T*>(x), static_cast<T*>(out), size, pick,
-                                       T(identity), cuda_stream(stream));
+      return cub::DeviceReduce::Reduce(workspace, bytes, static_cast<const Carrier<T>*>(x),
+                                       static_cast<Carrier<T>*>(out), size, OnCarriers<T, decltype(pick)>(),
+                                       bit_cast<Carrier<T>>(T(identity)), cuda_stream(stream));
     };
     check(extreme == Extreme::kMax ? run(Max(), -INFINITY) : run(Min(), INFINITY), "cub::DeviceReduce::Reduce");
   });

@@ -1,8 +1,9 @@
-// Integer arithmetic for sizes and addresses, on the host and the device.
+// Arithmetic on sizes, addresses and bits, on the host and the device.
 #ifndef KERNELS_SHARED_ARITHMETIC_H_
 #define KERNELS_SHARED_ARITHMETIC_H_
 
 #include <cstdint>
+#include <cstring>
 #include <initializer_list>
 
 #ifdef __CUDACC__
@@ -12,6 +13,14 @@
 #endif
 
 namespace kernels {
+
+template <class To, class From>
+KERNELS_HOST_DEVICE To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof to);
+  return to;
+}
 
 // For a >= 0 and b > 0.
 KERNELS_HOST_DEVICE constexpr int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b != 0); }

@@ -12,7 +12,7 @@ namespace kernels {
 namespace {
 
 // Panels are a multiple of this wide, to suit vectors and tensor cores.
-constexpr int64_t kColumnMultiple = 16;
+constexpr int64_t kColumnMultiple = 64;
 
 // Less work than this many multiply-adds is not worth another lane.
 constexpr double kLaneWork = 1 << 18;

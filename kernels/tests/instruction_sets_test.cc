@@ -62,8 +62,8 @@ TEST_P(InstructionSets, Loops) {
     const Tensor a(format, {kSize}, left, 1), out(format, {kSize}), scalar(format, {});
     ASSERT_OK(kernels_fill(&context, out, -1));
     ASSERT_OK(kernels_elemwise_max(&context, a, out, out));
-    ASSERT_OK(kernels_add_striped_batch(&context, a, out, 0, 5));
-    EXPECT_TRUE(out.holds(generate(kSize, [&](int64_t i) { return std::max(left[i], -1.0) + 5 * left[i]; })));
+    ASSERT_OK(kernels_add_striped_batch(&context, a, out, 0, 12));
+    EXPECT_TRUE(out.holds(generate(kSize, [&](int64_t i) { return std::max(left[i], -1.0) + 12 * left[i]; })));
     ASSERT_OK(kernels_reduce_max(&context, a, scalar, nullptr));
     EXPECT_TRUE(scalar.holds_only(9));
     for (int i = 0; i < 30; ++i) random_convolution().check(context, format, i % 3, "matmul");

@@ -102,6 +102,17 @@ class TestVectors(TestCase):
         ops.add_striped_batch(torch.ones(4096 * 3, device=device, dtype=dtype), y, 3, 4096)
         self.assertEqual(y.tolist(), [4096] * 3, **EXACT)
 
+    @dtypes(torch.float64, torch.bfloat16)
+    def test_arrays_larger_than_the_caches(self, device, dtype):
+        size = (33 << 20) // dtype.itemsize + 5
+        a = torch.arange(251, device=device, dtype=dtype).repeat(size // 251 + 1)[1 : size + 1]
+        whole = torch.zeros(size + 4, device=device, dtype=dtype)
+        out = whole[3:-1]
+        ops.fill(out, 100)
+        self.assertEqual(ops.elemwise_max(a, out), a.clamp(min=100), **EXACT)
+        ops.copy_vector(a, out)
+        self.assertEqual(whole, torch.nn.functional.pad(a, (3, 1)), **EXACT)
+
     def test_strided_tensors(self, device):
         x, whole = random((5, 7), device, torch.float32).t(), torch.zeros(7, 10, device=device)
         out = whole[:, ::2]
@@ -133,6 +144,7 @@ class TestGemm(TestCase):
             (3, 5, 6, 10),
             (1, 1, 1, 1),
             (1, 130, 67, 300),
+            (2, 20, 150, 290),
             (3, 33, 1100, 17),
             (0, 2, 3, 4),
             (2, 0, 3, 4),

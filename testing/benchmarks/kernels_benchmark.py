@@ -1,14 +1,16 @@
 """The kernels beside the same torch operation, on the CPU and on a GPU if there is one.
 
 Build them first: `tools/bazel build //kernels:ops`, with `--config=cuda` for the GPU.
+OPENBLAS_CORETYPE must be unset, or OpenBLAS does not choose its kernels by the processor.
 """
 
 from collections.abc import Iterator
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
 
-from kernels import ops
+from kernels import abi, ops
 from testing.benchmarks.timing import Result, Work, best_times
 
 SHARE_OF_COPY_BANDWIDTH = 0.85
@@ -30,6 +32,17 @@ def times(device: str, *works: Work) -> list[float]:
     calls = 20
     finished = [lambda work=work: ([work() for _ in range(calls)], torch.cuda.synchronize()) for work in works]
     return [seconds / calls for seconds in best_times(*finished)]
+
+
+def without_the_binding(work: Work) -> Work:
+    """The C call that `work` ends in, with its arguments ready: what a C++ caller pays, and one call of ctypes."""
+    with mock.patch.object(abi, "call", wraps=abi.call) as call:
+        result = work()
+    _, name, *arguments = call.call_args.args
+    library = abi.library("cpu")
+    function, context = getattr(library.c, name), abi.context(library)
+    # `result` owns the memory that the call writes.
+    return lambda: (function(context, *arguments), result)
 
 
 def label(what: str, like: torch.Tensor) -> str:
@@ -54,6 +67,8 @@ def memory_bound(device: str, dtype: torch.dtype, size: int) -> Iterator[Result]
         yield Result(label(f"{name} {size}", a), our_time, peer_time, 1)
         if a.nbytes >= LARGE_BYTES:
             yield Result("  beside a copy of as many bytes", our_time, copy_time * moved / 2, SHARE_OF_COPY_BANDWIDTH)
+        elif device == "cpu":
+            yield Result("  through the C ABI", *times(device, without_the_binding(ours), peer), 1)
 
 
 def gemm(device: str, dtype: torch.dtype, goal: float, batch: int, m: int, n: int, k: int) -> Result:
