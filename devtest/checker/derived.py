@@ -11,7 +11,6 @@ from devtest.checker.allowance import Model, Sizes, Spread, rms
 from devtest.checker.errors import float_errors, integer_errors, rounded, sizes_of, suspects, typical, wide
 from devtest.checker.failures import Bug
 from devtest.checker.mismatch import Mismatch, elementwise
-from devtest.checker.patterns import SMALL
 from devtest.checker.precision import SINGLE
 from devtest.checker.reruns import Reruns
 
@@ -138,8 +137,9 @@ class FloatComparison:
         )
         is_rare = float(wild[self._sample].double().mean()) <= _RARE
         errors = self._errors
-        # On small values, a default epsilon that depends on the dtype changes every element.
-        if pattern.special or pattern is SMALL or (is_rare and not pattern.extreme):
+        # On odd data that may be every element, as with a default epsilon that depends on the dtype. But overflow
+        # on extreme data is a bug even where the reference shares it.
+        if not pattern.extreme and (is_rare or not pattern.measures_precision):
             rtol, atol = allowance.unmeasured(model)
             alike = self._distances(self._actual, own) <= rtol * sizes_of(own, self._subject.actual.dtype) + atol
             errors = errors.masked_fill(alike & wild if is_rare else alike, 0)

@@ -195,7 +195,14 @@ def _is_stale(prober: Prober, probe: Probe) -> bool:
     if probe.case is prober.first or prober.probe(prober.first, Setup()).failed:
         return True
     try:
-        fresh = [prober.probe(prober.draw(patterns.NORMAL), Setup()).mismatch for _ in range(2)]
+        fresh = [prober.probe(prober.draw(patterns.NORMAL), Setup()) for _ in range(2)]
     except ReferenceFailed:
         return False
-    return all(mismatch and not mismatch.is_slight for mismatch in fresh)
+    return all(map(_is_plainly_wrong, fresh))
+
+
+def _is_plainly_wrong(probe: Probe) -> bool:
+    """A few wrong elements may only be values that the first draw happened to lack."""
+    if (mismatch := probe.mismatch) is None or mismatch.is_slight:
+        return False
+    return mismatch.wrong is None or len(mismatch.wrong) >= probe.outcome.outputs[mismatch.output].numel() / 10

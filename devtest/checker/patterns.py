@@ -34,7 +34,10 @@ class Pattern:
 
 def _large(normal: torch.Tensor, _: FloatFormat) -> torch.Tensor:
     """Of either sign, with magnitudes spread evenly over the powers of ten from 2 up."""
-    for part in normal.view(-1).split(2**16):
+    flat = normal.view(-1)
+    if len(flat) > 1:  # however few there are, some come near the limit
+        flat[0], flat[-1] = 2 + flat[0].abs(), -2 - flat[-1].abs()
+    for part in flat.split(2**16):
         uniform = part.abs().mul_(0.5**0.5).erf_()
         part.copy_(uniform.mul_(math.log(LARGE_MAGNITUDE / 2)).exp_().mul_(2).copysign_(part))
     return normal
