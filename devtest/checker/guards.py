@@ -78,13 +78,18 @@ class Guarded:
         if isinstance(inside, int):
             bits_of(self._view).fill_(inside)
         else:
-            bits_of(self._view[self._distinct]).copy_(bits_of(inside[self._distinct]))
+            target, source = bits_of(self._view[self._distinct]), bits_of(inside[self._distinct])
+            if target.ndim == 2 and target.stride(0) == 1:  # torch transposes in blocks only into a contiguous tensor
+                target, source = target.T, source.T
+            target.copy_(source)
 
     def is_seen_as(self, tensor: torch.Tensor) -> bool:
         """Whether `tensor` still has the shape and address that it was given."""
         return tensor.shape == self._view.shape and tensor.data_ptr() == self._view.data_ptr()
 
     def holds(self, values: torch.Tensor) -> bool:
+        if self._view.is_cpu and not self._view.is_contiguous():
+            return same_bits(self.values(), values)
         return same_bits(self._view, values.to(self._view.device))
 
     def values(self) -> torch.Tensor:

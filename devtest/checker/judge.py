@@ -34,7 +34,7 @@ def _is_settled(found: Mismatch | None, reruns: Reruns) -> bool:
 class Judge:
     def __init__(self, call: Call, options: Options, first: Case, seed: int) -> None:
         self._call, self._options, self._seed = call, options, seed
-        self._first = self._latest = Reruns(call, first, seed)
+        self._first = Reruns(call, first, seed)
         self._floats = [x.dtype for x in first.inputs.values() if not is_integral(x.dtype)]
         self._modeller = Modeller(self._first)
         self._leanings: dict[str, Leaning] = {}
@@ -44,9 +44,7 @@ class Judge:
         """For each output: whether zeros would have passed for it in every run."""
 
     def mismatch(self, case: Case, outputs: Tensors) -> Mismatch | None:
-        if case not in (self._first.case, self._latest.case):
-            self._latest = Reruns(self._call, case, self._seed)
-        reruns = self._first if case is self._first.case else self._latest
+        reruns = self._first if case is self._first.case else Reruns(self._call, case, self._seed)
         for name, actual in outputs.items():
             if (expected := case.expected.get(name)) is None:
                 continue

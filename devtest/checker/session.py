@@ -11,7 +11,7 @@ from devtest.checker.diagnosis import diagnose
 from devtest.checker.errors import wide
 from devtest.checker.failures import Bug, Finding, VacuousCheck
 from devtest.checker.options import Options
-from devtest.checker.patterns import NORMAL
+from devtest.checker.patterns import NORMAL, Pattern
 from devtest.checker.poison import POISONS, Fill
 from devtest.checker.prober import Probe, Prober
 from devtest.checker.trial import Setup
@@ -134,22 +134,25 @@ class Session:
 
     def _later_data(self) -> None:
         for pattern, fill in plan.later_data(self._prober.call.inputs, self._options.special_values):
-            try:
-                case = self._prober.draw(pattern)
-            except ReferenceFailed as failure:
-                if pattern.special:
-                    raise
-                self._skipped.append(f"{pattern.description}: the reference raised {failure.__cause__!r}")
-                continue
-            if reason := self._outside_domain(case):
+            if reason := self._try_data(pattern, fill):
                 self._skipped.append(f"{pattern.description}: {reason}")
-                continue
-            probe = self._prober.probe(case, Setup(fill))
-            # Such as a matrix that is singular only once it is rounded.
-            if probe.is_refused and case.may_leave_domain and self._prober.judge.is_beyond_working_precision(case):
-                self._skipped.append(f"{pattern.description}: the reference too raises in the working precision")
-            else:
-                self._accept(probe)
+
+    def _try_data(self, pattern: Pattern, fill: Fill) -> str | None:
+        """Returns why it could not be judged, if so."""
+        try:
+            case = self._prober.draw(pattern)
+        except ReferenceFailed as failure:
+            if pattern.special:
+                raise
+            return f"the reference raised {failure.__cause__!r}"
+        if reason := self._outside_domain(case):
+            return reason
+        probe = self._prober.probe(case, Setup(fill))
+        # Such as a matrix that is singular only once it is rounded.
+        if probe.is_refused and case.may_leave_domain and self._prober.judge.is_beyond_working_precision(case):
+            return "the reference too raises in the working precision"
+        self._accept(probe)
+        return None
 
     def _outside_domain(self, case: Case) -> str | None:
         if not case.may_leave_domain:

@@ -1,5 +1,7 @@
 """What a default check costs: plain runs of the operator and its reference on large inputs, time on small ones."""
 
+import multiprocessing
+
 import torch
 import torch.nn.functional as F
 
@@ -33,8 +35,9 @@ def _works(side, rows):
     }
 
 
-def _cost_in_plain_runs(op, reference, specs):
+def _cost_in_plain_runs(name):
     """A plain run calls the operator on ready tensors, and the reference on float64 copies of them."""
+    op, reference, specs = _works(side=2048, rows=4096)[name]
     tensors = {name: torch.randn(spec.shape).to(spec.dtype) for name, spec in specs.items()}
 
     def plain():
@@ -46,8 +49,11 @@ def _cost_in_plain_runs(op, reference, specs):
 
 
 def run():
-    for name, work in _works(side=2048, rows=4096).items():
-        yield Result(f"large {name}", _cost_in_plain_runs(*work), goal=15, unit="plain runs")
-    for name, (op, reference, specs) in _works(side=64, rows=33).items():
+    small = _works(side=64, rows=33)
+    # A process for each, since page faults are much of both times, and depend on what the heap has held before.
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        for name, cost in zip(small, pool.imap(_cost_in_plain_runs, small), strict=True):
+            yield Result(f"large {name}", cost, goal=15, unit="plain runs")
+    for name, (op, reference, specs) in small.items():
         (seconds,) = best_times(lambda op=op, reference=reference, specs=specs: Checker(op, reference).check(**specs))
         yield Result(f"small {name}", seconds, goal=0.05)
