@@ -36,7 +36,13 @@ class Target:
     split: str | None = None
     """The entry of `split_by` whose cases this target runs."""
     exclusive: bool = False
+    selection: tuple[tuple[str, str], ...] = ()
+    """The flags by which the rule itself, and not its user, narrows the cases."""
     label: str = ""
+
+    @property
+    def is_first(self) -> bool:
+        return self.device == self.devices[0] and not self.split
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -99,6 +105,7 @@ def _path(text: str) -> Path:
 def _target(text: str) -> Target:
     fields: dict[str, Any] = json.loads(text)
     fields.update({key: tuple(value) for key, value in fields.items() if isinstance(value, list)})
+    fields["selection"] = tuple(fields.get("selection", {}).items())
     return Target(**fields)
 
 
@@ -174,6 +181,9 @@ def read(environ: Mapping[str, str], flags: Mapping[str, str] = {}) -> Settings:
 
 
 _current: Settings | None = None
+
+is_selection_deferred = False
+"""Set by a runner that wants to see every case before it applies the device and dtype flags."""
 
 running_case: str | None = None
 """`Class.test` while a devtest case runs."""

@@ -9,6 +9,7 @@ import os
 
 from devtest.hardware import registry
 from devtest.hardware.cuda import CudaBackend
+from devtest.hardware.driver import VisibleGpu
 
 
 def install(**facts):
@@ -20,7 +21,7 @@ def install(**facts):
             return True
 
         def problem(self):
-            return None
+            return facts.get("problem")
 
         def facts(self):
             return {"gpus": 1, "sm": 90, "gpu_memory": "80GB", "cudnn": 90100, "magma": True, **facts}
@@ -29,7 +30,9 @@ def install(**facts):
             return ["cpu"] * self.facts()["gpus"]
 
         def visible_gpus(self):
-            return [(str(index), name) for index, name in enumerate(facts.get("names", ()))]
+            return [VisibleGpu(str(index), name) for index, name in enumerate(facts.get("names", ()))]
+
+        started_gpus = visible_gpus
 
         def keep_to(self, indices):
             self.leased = indices

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from devtest import settings
-from devtest.cases import members, own_process, selection
+from devtest.cases import members, selection
 from devtest.cases.case import Case
 from devtest.cases.expansion import expand, is_generic
 from devtest.cases.lazy_backend import LazyBackend
@@ -112,7 +112,7 @@ def instantiate_device_type_tests(
             members.hide(base, {name: test for name, test in members.tests_of(base).items() if _is_unfinished(test)})
 
     # For loaders other than devtest's runner, which chooses again once it has read the flags.
-    if not own_process.is_provided:
+    if not settings.is_selection_deferred:
         selection.of(settings.current()).require_asked_devices()
     for device in family.scope.present_devices():
         cls = scope[template.__name__ + device.upper()] = family.class_for(device)
@@ -140,6 +140,5 @@ def _is_unfinished(test: members.Function) -> bool:
 def _publish_selected(cls: type, cases: Iterable[Case], everything: bool = False) -> None:
     chosen = selection.of(settings.current())
     for case in cases:
-        # A Bazel target judges its whole plan before it applies the user's flags.
-        if everything or settings.current().target or chosen.allows(case):
+        if everything or settings.is_selection_deferred or chosen.allows(case):
             members.publish(cls, case)

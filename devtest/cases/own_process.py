@@ -8,6 +8,8 @@ import unittest
 from pathlib import Path
 from xml.etree import ElementTree
 
+from absl.flags import FLAGS
+
 from devtest import settings
 
 __unittest = __tracebackhide__ = True
@@ -22,6 +24,9 @@ def run(file: str, name: str, device: str) -> None:
     ours = {variable for option in settings.OPTIONS for variable in option.variables}
     environ = {key: value for key, value in os.environ.items() if key not in ours and not key.startswith("TEST_")}
     environ |= {"PYTHONPATH": os.pathsep.join(sys.path), "DEVTEST_GPU_SLOTS": "0"}
+    if leased := environ.pop("DEVTEST_LEASED_GPUS", None):
+        environ["CUDA_VISIBLE_DEVICES"] = leased
+    given = {FLAGS[flag].serialize() for flag in FLAGS if FLAGS[flag].present}
     with tempfile.TemporaryDirectory() as folder:
         xml = Path(folder, "case.xml")
         flags = {"test_filter": settings.exact_filter(name), "test_devices": device, "test_slow": current.slow}
@@ -31,6 +36,7 @@ def run(file: str, name: str, device: str) -> None:
             "-m",
             "devtest.runner",
             file,
+            *"\n".join(sorted(given)).splitlines(),
             *(f"--{flag}={value}" for flag, value in flags.items()),
         ]
         process = subprocess.run(command, env=environ, capture_output=True, text=True, errors="replace")

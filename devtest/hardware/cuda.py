@@ -29,10 +29,19 @@ class CudaBackend(Backend):
         self._side_streams: dict[int, Any] = {}
         self._leased: Sequence[int] = ()
 
-    def visible_gpus(self) -> list[tuple[str, str]]:
-        """Each GPU that this process may use: its word for CUDA_VISIBLE_DEVICES, and its name across the machine."""
+    def visible_gpus(self) -> list[driver.VisibleGpu]:
+        """Those that this process may use, found without starting CUDA."""
         found = driver.query()
         return driver.visible(() if isinstance(found, str) else found.gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+    def started_gpus(self) -> list[driver.VisibleGpu]:
+        """The same, as CUDA itself numbers them."""
+        import torch
+
+        uuids = [str(torch.cuda.get_device_properties(index).uuid) for index in range(torch.cuda.device_count())]
+        variable = os.environ.get("CUDA_VISIBLE_DEVICES")
+        words = variable.split(",") if variable else [f"GPU-{uuid}" for uuid in uuids]
+        return [] if torch.version.hip else list(map(driver.VisibleGpu, words, uuids))
 
     def keep_to(self, indices: Sequence[int]) -> None:
         """Gives cases only these GPUs. Unlike CUDA_VISIBLE_DEVICES, it works after CUDA has started."""
@@ -155,7 +164,7 @@ def _turn_off_tf32() -> None:
 
     # The older switches also set the newer ones; setting only the newer makes torch refuse to read the older.
     # Not through torch.backends, which PyTorch's own test framework locks when it is imported.
-    torch._C._set_cublas_allow_tf32(False)
+    torch._C._set_float32_matmul_precision("highest")
     torch._C._set_cudnn_allow_tf32(False)
     for operation in ("conv", "rnn"):
         torch._C._set_fp32_precision_setter("cuda", operation, "ieee")

@@ -8,7 +8,14 @@ from dataclasses import dataclass
 class Gpu:
     uuid: str
     name: str
-    memory: int
+
+
+@dataclass(frozen=True)
+class VisibleGpu:
+    word: str
+    """What selects it in CUDA_VISIBLE_DEVICES."""
+    name: str
+    """The same in every process: its UUID, with no prefix."""
 
 
 @dataclass(frozen=True)
@@ -27,10 +34,7 @@ def query() -> Driver | str:
         pynvml.nvmlInit()
         try:
             handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-            gpus = tuple(
-                Gpu(pynvml.nvmlDeviceGetUUID(h), pynvml.nvmlDeviceGetName(h), pynvml.nvmlDeviceGetMemoryInfo(h).total)
-                for h in handles
-            )
+            gpus = tuple(Gpu(pynvml.nvmlDeviceGetUUID(each), pynvml.nvmlDeviceGetName(each)) for each in handles)
             cuda = pynvml.nvmlSystemGetCudaDriverVersion()
             return Driver(pynvml.nvmlSystemGetDriverVersion(), (cuda // 1000, cuda % 1000 // 10), gpus)
         finally:
@@ -39,16 +43,17 @@ def query() -> Driver | str:
         return str(error)
 
 
-def visible(gpus: Sequence[Gpu], variable: str | None) -> list[tuple[str, str]]:
-    """The words of CUDA_VISIBLE_DEVICES with their GPUs' UUIDs. As in CUDA, the first bad word ends the list."""
+def visible(gpus: Sequence[Gpu], variable: str | None) -> list[VisibleGpu]:
+    """Those that CUDA_VISIBLE_DEVICES selects. As in CUDA, the first bad word ends the list."""
     found = []
-    for word in map(str, range(len(gpus))) if variable is None else map(str.strip, variable.split(",")):
+    for word in [gpu.uuid for gpu in gpus] if variable is None else map(str.strip, variable.split(",")):
         uuids = [gpu.uuid for index, gpu in enumerate(gpus) if word == str(index) or gpu.uuid.startswith(word or "?")]
         if gpus and word.startswith("MIG-"):
             uuids = [word.replace("/", "-")]
         if len(uuids) != 1:
             break
-        found.append((word, uuids[0]))
+        # An index stays an index: CUDA may number mixed models otherwise, and must keep to the user's choice.
+        found.append(VisibleGpu(word, uuids[0].partition("-")[2]))
     return found
 
 

@@ -1,5 +1,6 @@
 """Ends a process without taking Python and torch apart, which takes longer than most test files do."""
 
+import atexit
 import contextlib
 import ctypes
 import dis
@@ -8,9 +9,31 @@ import io
 import os
 import stat
 import sys
+import threading
 from os import _exit  # The real one, even while a case has replaced it.
 from types import FrameType
 from typing import NoReturn
+
+_LINE_BUFFERED = 1
+
+
+def write_lines_at_once() -> None:
+    """So that what a case printed outlives its crash."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    libc = ctypes.CDLL(None)
+    libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, _LINE_BUFFERED, ctypes.c_size_t(0))
+
+
+def run_exit_handlers() -> None:
+    """As Python does, except that nothing waits for a thread or a process that a case has left running."""
+    for hook in reversed(threading._threading_atexits):  # type: ignore[attr-defined]
+        hook()
+    if "multiprocessing.util" in sys.modules:
+        from multiprocessing import active_children, util
+
+        util.Finalize(None, lambda: [child.kill() for child in active_children()], exitpriority=0)  # type: ignore[func-returns-value]
+    atexit._run_exitfuncs()
 
 
 def flush_files() -> None:

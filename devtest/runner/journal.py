@@ -121,7 +121,9 @@ class Journal:
         if isinstance(event, Started):
             progress.running = event
         elif isinstance(event, Result):
-            progress.results[event.case], progress.running = event, None
+            progress.running = None
+            if not progress.results.setdefault(event.case, event).status.is_bad:
+                progress.results[event.case] = event
         elif isinstance(event, Planned):
             progress.plan = progress.plan or event
         elif isinstance(event, Refused):

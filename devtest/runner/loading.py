@@ -1,9 +1,7 @@
 """Imports test files and finds their cases."""
 
-import ast
 import importlib.util
 import os
-import re
 import sys
 import unittest
 from collections import Counter
@@ -12,10 +10,12 @@ from pathlib import Path
 from types import ModuleType
 
 from devtest import settings
-from devtest.cases import constants, members, selection
+from devtest.cases import members, selection
 from devtest.cases.case import Case
 from devtest.cases.expansion import describe
-from devtest.cases.instantiation import FAMILIES, Family
+from devtest.cases.instantiation import FAMILIES, Family, Scope
+from devtest.hardware import registry
+from devtest.runner import styles
 from devtest.runner.planning import Entry, entry, is_selected
 from devtest.settings import UsageError
 
@@ -50,37 +50,12 @@ def offer_siblings(file: Path) -> None:
         sys.path.append(folder)
 
 
-def is_pytest_style(file: str) -> bool:
-    """Whether a file imports pytest, or has tests that are neither in a TestCase nor helpers of one."""
-    if not os.path.isfile(file):
-        return False
-    source = Path(file).read_bytes()
-    if not re.search(
-        rb"(?m)^(import pytest|from pytest|(async +)?def +test|class +Test\w*\s*(\((object)?\))?:)", source
-    ):
-        return False
-    tree = ast.parse(source, file)
-    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-    for node in tree.body:
-        match node:
-            case ast.Import(names=[ast.alias(name="pytest"), *_]) | ast.ImportFrom(module="pytest"):
-                return True
-            case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) if name.startswith("test"):
-                if name not in used:
-                    return True
-            case ast.ClassDef(name=name, bases=[] | [ast.Name(id="object")]) if name.startswith("Test"):
-                if name not in used and any(getattr(each, "name", "").startswith("test") for each in node.body):
-                    return True
-    return False
-
-
 def find_cases(modules: Sequence[ModuleType]) -> list[Entry]:
     entries: list[Entry] = []
     seen: set[type] = set()
     for module in modules:
-        file = (
-            display_path(module.__file__) if getattr(module, "__file__", None) and module.__file__ else module.__name__
-        )
+        styles.require_no_pytest_tests(module)
+        file = display_path(getattr(module, "__file__", None) or module.__name__)
         classes = [each for each in _classes(module) if each not in seen]
         seen.update(classes)
         found = [entry(file, cls.__name__, case, cls) for cls in classes for case in members.cases_of(cls)]
@@ -90,11 +65,6 @@ def find_cases(modules: Sequence[ModuleType]) -> list[Entry]:
 
 def _classes(module: ModuleType) -> list[type]:
     classes = [each for each in vars(module).values() if isinstance(each, type)]
-    for cls in classes:
-        if cls.__name__.startswith("Test") and not issubclass(cls, unittest.TestCase) and not cls.__subclasses__():
-            is_local = cls.__module__ == module.__name__ and getattr(cls, "__test__", True)
-            if is_local and members.cases_of(cls):
-                raise UsageError(f"nothing runs {cls.__name__}: derive it from devtest.TestCase, or import pytest.")
     classes += [family.class_for(device) for family in families(module) for device in family.scope.present_devices()]
     unique = dict.fromkeys(cls for cls in classes if issubclass(cls, unittest.TestCase))
     return sorted((cls for cls in unique if cls is not unittest.FunctionTestCase), key=lambda cls: cls.__name__)
@@ -105,29 +75,32 @@ def families(module: ModuleType) -> list[Family]:
 
 
 def count_absent(module: ModuleType) -> Counter[str]:
-    """By device, the selected cases that were not made because this machine lacks it."""
+    """By device, the selected cases that were not made, because this machine or this Bazel rule lacks the device."""
     chosen = selection.of(settings.current())
     return Counter(
         device
         for family in families(module)
-        for device in set(family.scope.expected_devices()) - set(family.scope.present_devices())
+        for device in _absent_devices(family.scope)
         for case in family.cases(device)
-        if chosen.allows(case)
-        and (
-            not settings.current().filters
-            or is_selected(chosen, entry("", family.template.__name__ + device.upper(), case, None))
-        )
+        if is_selected(chosen, entry("", family.template.__name__ + device.upper(), case, None))
     )
+
+
+def _absent_devices(scope: Scope) -> list[str]:
+    if not (target := settings.current().target):
+        return [device for device in scope.expected_devices() if device not in scope.present_devices()]
+    is_orphan = not any(map(scope.covers, target.devices))
+    # One target of the rule says so.
+    return list(filter(scope.covers, registry.backends())) if is_orphan and target.is_first else []
 
 
 def _through_load_tests(module: ModuleType, file: str, entries: list[Entry]) -> list[Entry]:
     """unittest's protocol, by which a module adds tests (doctests, say) or drops some."""
-    load_tests = vars(module).get("load_tests", constants.load_tests)
-    if load_tests is constants.load_tests:
+    if not styles.has_own_load_tests(module):
         return entries
     tests = [each.handle(each.case.name) for each in entries]
     known = {id(test): each for test, each in zip(tests, entries, strict=True)}
-    suite = load_tests(unittest.TestLoader(), unittest.TestSuite(tests), None)
+    suite = module.load_tests(unittest.TestLoader(), unittest.TestSuite(tests), None)
     return [known.get(id(test)) or _added(file, test) for test in _flatten(suite)]
 
 

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import signal
+import subprocess
 import sys
 import warnings
 from collections.abc import Callable, Collection, Mapping
@@ -66,8 +67,17 @@ def fork(work: Callable[[], NoReturn]) -> int | None:
 
 def start_again(environ: Mapping[str, str], descriptors: Collection[int]) -> int:
     """Runs this process's command line anew, and returns its pid."""
-    keep_open = [(os.POSIX_SPAWN_DUP2, descriptor, descriptor) for descriptor in descriptors]
-    return os.posix_spawn(sys.executable, [sys.executable, *sys.orig_argv[1:]], environ, file_actions=keep_open)
+    command = [sys.executable, *sys.orig_argv[1:]]
+    process = subprocess.Popen(command, cwd=_starting_folder(), env=environ, pass_fds=descriptors)
+    process.returncode = 0  # The caller waits for it.
+    return process.pid
+
+
+def _starting_folder() -> str | None:
+    """The test file may have left it."""
+    main = sys.modules["__main__"]
+    file = getattr(main, "__file__", "")
+    return file.removesuffix(sys.argv[0]) or None if file.endswith(sys.argv[0]) else None
 
 
 def children() -> set[int]:

@@ -1,13 +1,13 @@
 """Runs pytest-style files under devtest's runner, which still chooses, shards, records and judges their cases."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 
 import pytest
 
 from devtest.cases.case import Case
 from devtest.cases.expansion import describe
-from devtest.runner import loading, planning, pytest_plugin, pytest_session
+from devtest.runner import loading, planning, pytest_plugin, pytest_session, styles
 from devtest.runner.journal import CaseId, Result, Status
 from devtest.runner.planning import Entry
 from devtest.runner.recorder import Recorder
@@ -25,8 +25,8 @@ def run(files: Sequence[str], parse_flags: Callable[[], None], recorder: Recorde
     code = pytest.main([*files, *_ARGUMENTS.split(), *(f"-p{name}" for name in _PLUGINS)], plugins=[driver])
     if driver.refusals or not driver.has_planned:
         raise UsageError("\n".join(driver.refusals) or f"pytest stopped with {code!r}: see above.")
-    if code == pytest.ExitCode.INTERNAL_ERROR:
-        raise RuntimeError("pytest failed: see above.")
+    if code not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED) and not driver.has_failure:
+        recorder.record(Result(CaseId(files[0], "", "pytest"), Status.ERROR, message=f"it ended with {code!r}"))
 
 
 class _Driver:
@@ -37,13 +37,25 @@ class _Driver:
         self._reports: list[pytest.TestReport] = []
         self._skipped_files: list[pytest.CollectReport] = []
         self.refusals: list[str] = []
-        self.has_planned = False
+        self.has_planned = self.has_failure = False
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: pytest.Config) -> None:
         # A project's addopts may ask xdist for workers, which this loop would not feed.
         if session := config.pluginmanager.get_plugin("dsession"):
             config.pluginmanager.unregister(session)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if report.passed and type(collector) is pytest.Module and styles.has_own_load_tests(collector.obj):
+            self.refusals.append(
+                f"{collector.nodeid} defines load_tests, which pytest would ignore: run it apart from pytest-style "
+                "tests, and do not import pytest in it."
+            )
+        return report
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -80,6 +92,7 @@ class _Driver:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports.append(report)
+        self.has_failure |= report.failed
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str]:

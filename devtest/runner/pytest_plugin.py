@@ -29,6 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    settings.is_selection_deferred = True
     given = {option.flag: text for option in _OPTIONS if (text := config.getoption(option.flag, None))}
     if not given:
         return
@@ -101,7 +102,7 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
         # That is --junitxml's writer; the notes are for `devtest report`.
         if type(plugin).__name__ == "LogXML":
             for note in session.config.stash.get(NOTES, []):
-                plugin.add_global_property("warning", note)  # type: ignore[attr-defined]
+                plugin.add_global_property("warning", note)
 
 
 def _refuse_only_skips(session: pytest.Session) -> None:

@@ -16,7 +16,7 @@ from devtest import settings
 from devtest.cases import lifecycle, members, own_process, selection
 from devtest.cases.test_case import TestCase
 from devtest.hardware import registry
-from devtest.runner import junit, leasing, loading, planning, pytest_functions
+from devtest.runner import exit_guard, junit, leasing, loading, planning, pytest_functions
 from devtest.runner.planning import Entry
 from devtest.runner.pytest_plugin import NOTES, WRITTEN_NAMES
 
@@ -39,11 +39,11 @@ def begin(session: pytest.Session, items: list[pytest.Item]) -> None:
             _prepare(each)
         if not is_driven:
             _parse_absl_flags(config.getoption("test_arg"))
-            _select(config, items, {each.handle for each in ours})
+            unusable = _select(config, items, ours)
+            config.stash[NOTES] = planning.absence_notes(count_absent(config) + unusable)
     except settings.UsageError as error:
         raise pytest.UsageError(str(error)) from None
-    config.stash[NOTES] = [] if is_driven else planning.absence_notes(count_absent(config))
-    getattr(config, "workeroutput", {})["devtest_notes"] = config.stash[NOTES]
+    getattr(config, "workeroutput", {})["devtest_notes"] = config.stash.get(NOTES, [])
     if not own_process.is_provided:
         lifecycle.crash_log = os.dup(2)  # The real one: pytest captures 2 while a case runs.
     # Otherwise every full collection, and pytest makes several at exit, looks through all of torch.
@@ -59,13 +59,11 @@ def count_absent(config: pytest.Config) -> Counter[str]:
 def _entry(item: pytest.Item) -> Entry | None:
     if not isinstance(item, pytest.Function):
         return None
-    cls = item.cls
-    case = (
-        members.case_of(cls, item.name)
-        if cls and issubclass(cls, unittest.TestCase)
-        else pytest_functions.case_of(item)
-    )
-    return case and planning.entry(_display_path(item.path), cls.__name__ if cls else "", case, item, item.name)
+    if item.cls and issubclass(item.cls, unittest.TestCase):
+        return planning.entry(_display_path(item.path), item.cls.__name__, members.case_of(item.cls, item.name), item)
+    group = ".".join(each.name for each in item.listchain() if isinstance(each, pytest.Class))
+    case = pytest_functions.case_of(item)
+    return case and planning.entry(_display_path(item.path), group, case, item, item.name)
 
 
 @functools.cache
@@ -110,21 +108,25 @@ def _parse_absl_flags(arguments: Sequence[str]) -> None:
     flags.FLAGS["test_random_seed"].value = settings.current().seed
 
 
-def _select(config: pytest.Config, items: list[pytest.Item], ours: set[pytest.Item]) -> None:
+def _select(config: pytest.Config, items: list[pytest.Item], ours: Sequence[Entry]) -> Counter[str]:
+    """Returns, by device, how many selected cases the machine cannot run."""
     chosen = selection.of(settings.current())
     chosen.require_asked_devices()
-    kept = [item for item in items if item not in ours or planning.is_selected(chosen, item.stash[ENTRY])]
+    selected, unusable = planning.on_usable_devices([each for each in ours if planning.is_selected(chosen, each)])
+    dropped = {each.handle for each in ours}.difference(each.handle for each in selected)
+    kept = [item for item in items if item not in dropped]
     if asked := config.stash.get(WRITTEN_NAMES, None):
         wanted = set()
         for path, names in asked:
             matches = [item for item in items if item.path.resolve().is_relative_to(path) and _goes_by(item, names)]
-            if names and not matches and not (settings.current().dtypes or settings.current().devices):
+            if names and not matches:
                 raise settings.UsageError(f"not found: {'::'.join([str(path), *names])}")
             wanted.update(matches)
         kept = [item for item in kept if item in wanted]
     if len(kept) < len(items):
         config.hook.pytest_deselected(items=list(set(items).difference(kept)))
         items[:] = kept
+    return unusable
 
 
 def _goes_by(item: pytest.Item, names: list[str]) -> bool:
@@ -139,6 +141,7 @@ class _Hooks:
     def __init__(self, is_driven: bool) -> None:
         self._is_driven = is_driven
         self._release: Callable[[], None] | None = None
+        self._remove_guard = None if own_process.is_provided else exit_guard.install(lifecycle.crash_log)
 
     @pytest.fixture(name=pytest_functions.FIXTURE)
     def lifecycle(self, request: pytest.FixtureRequest) -> Iterator[None]:
@@ -151,7 +154,7 @@ class _Hooks:
         each = item.stash.get(ENTRY, None)
         if each and each.id.device == "cuda" and not (self._release or self._is_driven or each.case.skip_reason()):
             cases = [other.stash[ENTRY].case for other in item.session.items if ENTRY in other.stash]
-            self._release = leasing.lease_for_cases(cases)
+            self._release = leasing.lease_for_cases(cases, lifecycle.crash_log)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -179,5 +182,5 @@ class _Hooks:
         return report
 
     def pytest_sessionfinish(self) -> None:
-        if self._release:
-            self._release()
+        for undo in filter(None, (self._release, self._remove_guard)):
+            undo()

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import NoReturn
 
 from devtest.cases.case import Case
 from devtest.cases.marks import SLOW_REASON
@@ -48,10 +49,8 @@ def require_reserved_gpus(target: Target, cases: Iterable[Case]) -> None:
             )
 
 
-def require_a_case_that_runs(target: Target, skip_reasons: Sequence[str | None]) -> None:
-    """Takes the reason, or None, of each of the target's cases."""
-    if None in skip_reasons:
-        return
+def refuse_idle_target(target: Target, skip_reasons: Sequence[str | None]) -> NoReturn:
+    """Says what to change where a target has no case, or skips each for these reasons."""
     if target.split:
         remedy = f'remove "{target.split}" from split_by'
     elif target.split_by:
@@ -68,15 +67,18 @@ def require_a_case_that_runs(target: Target, skip_reasons: Sequence[str | None])
     raise UsageError(f"no case of this target would run, as all are skipped ({reasons}): {remedy}.")
 
 
-def untagged_skips(cases: Iterable[Case]) -> list[str]:
+def untagged_skips(target: Target, cases: Iterable[Case]) -> list[str]:
     """A warning for each requirement that skips cases although Bazel knows nothing of it."""
     unmet = Counter(
-        next((str(each) for each in case.requirements if registry.shortfall([each])), "")
+        next((each for each in case.requirements if registry.shortfall([each])), None)
         for case in cases
         if case.test.marks.requirements and not case.test.marks.declared_skip(case.device)
     )
+
+    def remedy(each: Requirement) -> str:
+        is_routable = each.binds(target.device) or each.term.about in target.devices
+        return f'split_by = ["{each}"] to the rule' if is_routable else f'"{each.term.about}" to the rule\'s devices'
+
     return [
-        f'{count} skipped for {text}, which no tag covers: add split_by = ["{text}"] to the rule.'
-        for text, count in unmet.items()
-        if text
+        f"{count} skipped for {each}, which no tag covers: add {remedy(each)}." for each, count in unmet.items() if each
     ]

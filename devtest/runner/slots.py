@@ -31,7 +31,7 @@ class Lease:
 
 
 def acquire(
-    gpus: Sequence[str], count: int, slots: int, exclusive: bool, on_wait: Callable[[], None], folder: Path = FOLDER
+    gpus: Sequence[str], count: int, slots: int, exclusive: bool, on_wait: Callable[[], object], folder: Path = FOLDER
 ) -> Lease:
     """Waits for a slot on each of `count` of these GPUs, the least busy first; if `exclusive`, for them alone."""
     names = sorted(set(gpus))

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from devtest import settings
 from devtest.runner import console, exiting, processes
-from devtest.runner.journal import Ended, Journal, Result, Status
+from devtest.runner.journal import Ended, Journal, Progress, Result, Status
 
 MAX_CRASHES = 10
 
@@ -80,15 +80,7 @@ class Supervisor:
                 if crash and not blamed:
                     return crash.partition("\n")[0]
                 end = progress.end or Ended(wants_successor=True, is_crash=True)
-                has_failed = settings.current().fail_fast and any(
-                    each.status.is_bad for each in progress.results.values()
-                )
-                if (
-                    not end.wants_successor
-                    or has_failed
-                    or not progress.plan
-                    or progress.results.keys() >= {*progress.plan.cases}
-                ):
+                if not end.wants_successor or not _has_work_left(progress):
                     return ""
                 crashes += end.is_crash
                 if crashes >= MAX_CRASHES:
@@ -104,7 +96,9 @@ class Supervisor:
         was_forked = pid is not None
         if pid is None:
             descriptors = (self._journal.descriptor, self._stacks)
-            pid = processes.start_again({**os.environ, _WORKER_VARIABLE: " ".join(map(str, descriptors))}, descriptors)
+            # Every worker must make the same cases of a set.
+            environ = {"PYTHONHASHSEED": "0", **os.environ, _WORKER_VARIABLE: " ".join(map(str, descriptors))}
+            pid = processes.start_again(environ, descriptors)
         status, cause = self._wait(pid)
         processes.kill_children(self._spared)
         self._journal.drop_unfinished_event()
@@ -192,6 +186,12 @@ class Supervisor:
         signal.set_wakeup_fd(-1)
         for number, handler in self._handlers.items():
             signal.signal(number, handler or signal.SIG_DFL)  # type: ignore[arg-type]
+
+
+def _has_work_left(progress: Progress) -> bool:
+    if settings.current().fail_fast and any(each.status.is_bad for each in progress.results.values()):
+        return False
+    return bool(progress.plan and any(case not in progress.results for case in progress.plan.cases))
 
 
 def _without_runner(stacks: str) -> str:

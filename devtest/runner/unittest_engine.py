@@ -7,6 +7,7 @@ import itertools
 import sys
 import time
 import unittest
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -55,6 +56,10 @@ class _Outcome(unittest.TestResult):
 
 
 def run(entries: Sequence[Entry], recorder: Recorder) -> None:
+    # As under unittest and pytest, cases see DeprecationWarning.
+    if not sys.warnoptions:
+        warnings.simplefilter("default")
+
     def run_class(cls: Any, group: list[Entry]) -> None:
         def clean_up() -> None:
             cls.doClassCleanups()

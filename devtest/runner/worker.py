@@ -1,12 +1,12 @@
 """The work of one process: import the test files, choose the cases, run them."""
 
-import atexit
 import dataclasses
 import faulthandler
 import gc
 import importlib
 import os
 import sys
+import time
 import traceback
 from collections import Counter
 from collections.abc import Sequence
@@ -15,8 +15,8 @@ from types import ModuleType
 from absl import app, flags
 
 from devtest import settings
-from devtest.runner import leasing
-from devtest.runner.journal import Ended, Journal, Refused
+from devtest.runner import exiting, leasing
+from devtest.runner.journal import CaseId, Ended, Journal, Refused, Started
 from devtest.settings import UsageError
 
 is_importing = False
@@ -29,6 +29,7 @@ def work(sources: Sequence[str | ModuleType], arguments: Sequence[str], journal:
     try:
         if stacks is not None:
             faulthandler.enable(stacks)
+            exiting.write_lines_at_once()
         if target := settings.current().target:
             # Bazel runs a test on every core, where OpenMP's idle threads would spin and starve the others'.
             os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -37,12 +38,13 @@ def work(sources: Sequence[str | ModuleType], arguments: Sequence[str], journal:
     except UsageError as error:
         journal.write(Refused(_with_place(error, sources)))
     except (Exception, SystemExit):
-        if journal.read().running:
+        if journal.read().plan:
             raise
         journal.write(Refused(traceback.format_exc()))
-    journal.write(end)
     if stacks is not None and not end.wants_successor:
-        atexit._run_exitfuncs()
+        journal.write(Started([CaseId("", "", "exit handlers")], time.monotonic()))
+        exiting.run_exit_handlers()
+    journal.write(end)
 
 
 def _run(sources: Sequence[str | ModuleType], arguments: Sequence[str], journal: Journal, stacks: int | None) -> Ended:
@@ -51,13 +53,14 @@ def _run(sources: Sequence[str | ModuleType], arguments: Sequence[str], journal:
     gc.disable()
     importlib.import_module("torch")
     from devtest.cases import lifecycle, own_process, selection
-    from devtest.runner import loading, routing, unittest_engine
+    from devtest.runner import loading, routing, styles, unittest_engine
     from devtest.runner.recorder import Recorder
 
     gc.freeze()
     gc.enable()
     if stacks is not None:
         lifecycle.crash_log, own_process.is_provided = stacks, True
+    settings.is_selection_deferred = True
     selection.of(settings.current())
     if target := settings.current().target:
         routing.require_hardware(target)
@@ -74,7 +77,7 @@ def _run(sources: Sequence[str | ModuleType], arguments: Sequence[str], journal:
         from devtest.runner import gtest_engine
 
         gtest_engine.run(files[0], arguments, parse_flags, recorder)
-    elif any(map(loading.is_pytest_style, files)):
+    elif any(map(styles.is_pytest_style, files)):
         from devtest.runner import pytest_engine
 
         pytest_engine.run(files, parse_flags, recorder)

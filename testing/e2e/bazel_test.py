@@ -56,11 +56,16 @@ py_device_test(
             @requires("gpu")
             def test_plain_gpu(self): ...
 
+        class TestMeta(TestCase):
+            def test_shapes(self, device): ...
+
         instantiate_device_type_tests(TestL, globals())
+        instantiate_device_type_tests(TestMeta, globals(), only_for="meta")
     """,
     "edges/BUILD": LOAD
     + """
 [py_device_test(name = name, srcs = [name + "_test.py"], devices = ["cpu"]) for name in ["slow", "late", "empty"]]
+py_device_test(name = "narrow", srcs = ["styled_test.py"], devices = ["cpu"], args = ["--test_filter", "Renamed"])
 py_device_test(name = "styled", srcs = ["styled_test.py"], devices = ["cpu"], shard_count = 2)
 py_device_test(name = "hangs", srcs = ["hangs_test.py"], devices = ["cpu"], tags = ["manual"])
 """,
@@ -137,10 +142,12 @@ def test_without_the_config_gpu_targets_are_skipped_and_empty_targets_fail(works
     assert workspace.test("//...", "--test_arg=--test_dtypes=half") == {
         **dict.fromkeys(GPU_TARGETS, "SKIPPED"),
         **dict.fromkeys(["linalg_cpu", "styled_cpu"], "PASSED"),
-        **dict.fromkeys(["slow_cpu", "late_cpu", "empty_cpu"], "FAILED"),
+        **dict.fromkeys(["slow_cpu", "late_cpu", "empty_cpu", "narrow_cpu"], "FAILED"),
     }
     assert [name for name in workspace.outcomes("main/linalg_cpu") if "any" in name] == ["test_any_cpu_float16"]
     assert workspace.outcomes("edges/styled_cpu") == {"test_a[cpu]": "passed"}
+    assert "1 meta cases belong to no target" in workspace.text("main/linalg_cpu", "test.warnings")
+    assert "--test_filter=Renamed selects none" in workspace.text("edges/narrow_cpu")
     assert 'args = ["--test_slow"]' in workspace.text("edges/slow_cpu")
     assert "all 1 were skipped (1 x later)" in workspace.text("edges/late_cpu")
     assert "this target has no case" in workspace.text("edges/empty_cpu")

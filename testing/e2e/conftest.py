@@ -35,7 +35,7 @@ def run_file(python, tmp_path):
     """Runs a_test.py, and gives the process and the outcomes in its XML."""
 
     def run(*flags, start=("a_test.py",), **variables):
-        result = python(*start, "--xml_output_file=out.xml", *flags, **variables)
+        result = python(*start, f"--xml_output_file={tmp_path}/out.xml", *flags, **variables)
         return result, processes.outcomes(tmp_path / "out.xml")
 
     return run

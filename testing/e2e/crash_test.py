@@ -34,12 +34,15 @@ def test_each_kind_of_crash_fails_only_its_case(module, run_file, tmp_path):
                 child.wait()
             def test_native_exit(self, device): ctypes.CDLL(None).exit(0)
             def test_out_of_memory(self, device): os.kill(os.getpid(), signal.SIGKILL)
-            def test_segfault(self, device): ctypes.string_at(0)
+            def test_segfault(self, device):
+                print("last words")
+                ctypes.CDLL(None).puts(b"from C")
+                ctypes.string_at(0)
             def test_sys_exit(self, device): sys.exit(0)
             def test_z_fine(self, device): ...
     """)
-    result, found = run_file("--test_case_timeout=3", "--test_devices=cpu")
-    assert result.returncode == 1
+    result, found = run_file("--test_case_timeout=3", "--test_devices=cpu", PYTHONUNBUFFERED="")
+    assert result.returncode == 1 and "last words\nfrom C\n" in result.stdout
     assert sorted(found) == (tmp_path / "started").read_text().split()
     assert [name for name, text in found.items() if text == "passed"] == ["test_0_fine_cpu", "test_z_fine_cpu"]
     causes = {
@@ -98,6 +101,8 @@ def test_a_file_that_used_torchs_threads_at_import_does_not_hang(module, run_fil
     module("""
         torch.set_num_threads(2)
         torch.ones(2**22).sum()
+        os.makedirs("elsewhere", exist_ok=True)
+        os.chdir("elsewhere")
         class TestA(TestCase):
             def test_a(self): os.abort()
             def test_b(self): self.assertEqual(torch.ones(2**22).sum(), 2**22)
@@ -135,10 +140,32 @@ def test_under_pytest_a_broken_device_stops_the_run(module, run_pytest):
     assert [text == "passed" for text in found.values()] == [True, True, False]
 
 
-def test_under_pytest_an_early_exit_is_not_green(module, run_pytest):
-    module("class TestA(TestCase):\n  def test_a(self): os._exit(0)")
+@pytest.mark.parametrize(
+    "member",
+    [
+        "def setUp(self): os._exit(0)",
+        "def setUp(self): ctypes.CDLL(None).exit(0)",
+        "setUpClass = classmethod(lambda cls: os._exit(0))",
+    ],
+)
+def test_under_pytest_an_early_exit_is_not_green(module, run_pytest, member):
+    module(f"class TestA(TestCase):\n  {member}\n  def test_a(self): ...")
     result, _ = run_pytest()
-    assert result.returncode == 1 and "TestA.test_a called os._exit(0)" in result.stdout
+    assert result.returncode == 1 and "a_test.py" in result.stdout.partition("most recent call first")[2]
+
+
+def test_what_cases_leave_running_does_not_hold_up_the_end(module, run_file):
+    module("""
+        import concurrent.futures, multiprocessing, threading
+        pool = concurrent.futures.ProcessPoolExecutor(1)
+        class TestA(TestCase):
+            def test_a(self):
+                assert pool.submit(abs, -1).result() == 1
+                multiprocessing.Process(target=time.sleep, args=[600]).start()
+                threading.Thread(target=time.sleep, args=[600]).start()
+    """)
+    result, found = run_file("--test_case_timeout=60")
+    assert (result.returncode, found) == (0, {"test_a": "passed"})
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL], ids=lambda each: each.name)

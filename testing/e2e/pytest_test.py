@@ -17,7 +17,8 @@ class TestT(TestCase):
     @dtypes(torch.half, torch.float)
     def test_a(self, device, dtype): assert SIZE.value == 3
     @requires("magma")
-    def test_ab(self, device): ...
+    @isolated
+    def test_ab(self, device): assert SIZE.value == 3
     @slowTest
     def test_slow(self, device): ...
 """
@@ -111,3 +112,29 @@ def test_more_xdist_workers_than_slots_take_turns(module, run_pytest, tmp_path):
     for lock in locks:
         lock.unlink()
     assert locks and list(found.values()) == ["passed"] * 6, result.stdout
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"conftest.py": "def pytest_sessionfinish(session): session.exitstatus = 1"}, "it ended with"),
+        ({"a_test.py": "import pytest\ndef test_a(): ...\ndef load_tests(*_): ..."}, "defines load_tests"),
+        (
+            {
+                "a_test.py": """
+                    class TestA:
+                        class TestErrors:
+                            def test_x(self): assert False
+                    class TestB:
+                        class TestErrors:
+                            def test_x(self): ...
+                """
+            },
+            "FAILED  ] TestA.TestErrors.test_x",
+        ),
+    ],
+)
+def test_the_runner_loses_no_failure_of_a_pytest_style_file(python, tmp_path, files, message):
+    processes.write(tmp_path, {"a_test.py": "def test_a(): ...", **files})
+    result = python("-m", "devtest.runner", "a_test.py")
+    assert result.returncode in (1, 2) and message in result.stdout

@@ -11,6 +11,7 @@ from testing import pretend_gpu as pretend
 def use_settings(monkeypatch):
     """Gives each test default settings, whatever this run's are, and a function that sets others."""
     monkeypatch.setattr(settings, "_current", settings.Settings())
+    monkeypatch.setattr(settings, "is_selection_deferred", False)
     monkeypatch.setattr(own_process, "is_provided", False)
     return lambda **fields: settings.use(settings.Settings(**fields))
 

@@ -5,6 +5,7 @@ load(":requirement.bzl", "parse")
 
 _BY_DEVICE = ["args", "data", "deps", "env", "flaky", "shard_count", "size", "tags", "timeout"]
 _DICTS = ["env", "exec_properties", "config_settings", "exec_group_compatible_with"]
+_SELECTING = {"test_devices": "DEVTEST_DEVICES", "test_dtypes": "DEVTEST_DTYPES", "test_filter": "DEVTEST_FILTER"}
 _CHOICES = {
     "size": ["small", "medium", "large", "enormous"],
     "timeout": ["short", "moderate", "long", "eternal"],
@@ -79,3 +80,25 @@ def attributes_for(name, device, attributes):
             value = list(_as_list(name, attribute, value))
         picked[attribute] = value
     return picked
+
+def selection_in(name, attributes):
+    """The flags by which a rule's own args and env narrow its cases. Unlike the user's, they may not leave none.
+
+    Args:
+      name: the macro's.
+      attributes: one device's.
+
+    Returns:
+      Each flag's value, by its name.
+    """
+    args, env = attributes.get("args", []), attributes.get("env", {})
+    words = " ".join(args).split(" ") if type(args) == "list" else []
+    env = env if type(env) == "dict" else {}
+    if "--test_list" in words or "DEVTEST_LIST" in env:
+        refuse(name, "with --test_list in the rule no case would ever run: pass it with --test_arg.")
+    found = {flag: env[variable] for flag, variable in _SELECTING.items() if variable in env}
+    for word, following in zip(words, words[1:] + [""]):
+        flag, has_value, value = word.lstrip("-").partition("=")
+        if flag in _SELECTING:
+            found[flag] = value if has_value else following
+    return found

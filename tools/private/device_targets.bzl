@@ -1,7 +1,7 @@
 """Expands one device test into its targets. Python's and gtest's macros share this."""
 
 load("@devtest_hardware//:machine.bzl", "MACHINE")
-load(":device_attributes.bzl", "attributes_for", "checked_devices", "checked_requirements", "refuse")
+load(":device_attributes.bzl", "attributes_for", "checked_devices", "checked_requirements", "refuse", "selection_in")
 load(":requirement.bzl", "binds", "gpus_needed", "holds_for", "implies", "parse", "suffix_of", "tags_of")
 
 _CUDA_ENABLED = Label("//tools:cuda_enabled")
@@ -59,11 +59,14 @@ def _target(name, description, needs, attributes):
     if MACHINE.plugin_modules:
         env["DEVTEST_PLUGINS"] = ",".join(MACHINE.plugin_modules)
 
+    # Every shard must make the same cases of a set.
+    defaults = {"PYTHONHASHSEED": "0"} if "shard_count" in attributes else {}
+
     # This machine's values would mislead a test that runs on another.
     inherited = [] if pool and MACHINE.is_stored else _INHERITED
     return attributes | {
         "data": attributes.get("data", []) + [_FINGERPRINT],
-        "env": attributes.get("env", {}) | env,
+        "env": defaults | attributes.get("env", {}) | env,
         "env_inherit": attributes.get("env_inherit", []) + inherited,
         "exec_properties": pool | attributes.get("exec_properties", {}),
         "name": name,
@@ -98,6 +101,7 @@ def device_targets(name, make_test, devices, requires, split_by, exclusive_gpu, 
                 "devices": devices,
                 "exclusive": bool(exclusive_gpu),
                 "requires": [each.text for each in needs],
+                "selection": selection_in(name, picked),
                 "split": split.text if split else None,
                 "split_by": [each.text for each in splits],
             }

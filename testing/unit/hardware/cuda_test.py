@@ -55,6 +55,7 @@ def test_a_case_is_seeded_on_a_side_stream_without_tf32(gpu, monkeypatch):
     with CudaBackend().around_case(Policy(seed=5)):
         assert (gpu.seed, gpu.stream) == (5, "side")
         assert (torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32) == (False, False)
+        assert torch.get_float32_matmul_precision() == "highest"
         assert torch.backends.cudnn.conv.fp32_precision == torch.backends.cuda.matmul.fp32_precision == "ieee"
     assert gpu.collections == 0
 

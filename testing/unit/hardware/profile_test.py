@@ -8,7 +8,7 @@ from devtest.hardware import driver, profile
 from devtest.hardware.driver import Driver, Gpu
 
 H100 = Path(__file__).parents[2] / "profiles" / "h100.json"
-GPUS = (Gpu("GPU-aa11", "H100", 1), Gpu("GPU-ab22", "H100", 1))
+GPUS = (Gpu("GPU-aa11", "H100"), Gpu("GPU-ab22", "H100"))
 
 
 def test_a_version_1_profile_opens_whole():
@@ -79,7 +79,7 @@ def test_why_no_gpu_is_usable(torch_cuda, found, visible, reason):
 @pytest.mark.parametrize(
     ("variable", "words"),
     [
-        (None, ["0", "1"]),
+        (None, ["GPU-aa11", "GPU-ab22"]),
         ("", []),
         ("1, 0", ["1", "0"]),
         ("1,7,0", ["1"]),
@@ -89,7 +89,7 @@ def test_why_no_gpu_is_usable(torch_cuda, found, visible, reason):
     ],
 )
 def test_visible_gpus_follow_cudas_rules(variable, words):
-    assert [word for word, _ in driver.visible(GPUS, variable)] == words
+    assert [each.word for each in driver.visible(GPUS, variable)] == words
 
 
 @pytest.mark.parametrize(("asked", "code", "line"), [("sm>=80", 0, "yes sm==90"), ("gpus>=4", 1, "no gpus==2")])

@@ -105,3 +105,35 @@ def test_shards_hold_each_case_once(plan, count):
 @pytest.mark.parametrize("word", ["=TestG.test_any", "TestG.test_any", "=a.b.TestG.test_any", "=test_any"])
 def test_the_name_in_the_source_selects_every_variant(plan, word):
     assert plan(filters=(word,))[0] == [f"any_{device}_{dtype}" for device in BOTH for dtype in ("float16", "float32")]
+
+
+def test_shards_agree_however_each_found_the_cases(entries, use_settings):
+    use_settings(shard_count=3)
+    assert planning.plan(entries, Counter())[0] == planning.plan(entries[::-1], Counter())[0][::-1]
+
+
+def test_cases_of_one_name_get_a_result_each(entries):
+    _, planned = planning.plan([entries[0]] * 2, Counter())
+    assert [case.name for case in planned.cases] == [entries[0].id.name, f"{entries[0].id.name}.2"]
+
+
+def test_every_case_that_is_named_must_exist(plan):
+    with pytest.raises(UsageError, match=r"is named TestG\.test_typo"):
+        plan(filters=("=TestG.test_any", "=TestG.test_typo"))
+
+
+def test_a_rules_own_flags_may_not_leave_nothing(plan):
+    with pytest.raises(UsageError, match="the rule's own --test_filter=Renamed selects none"):
+        plan(target=Target("cpu", BOTH, selection=(("test_filter", "Renamed"),)))
+
+
+def test_a_gpu_that_does_not_start_loses_only_its_own_cases(plan, pretend_gpu):
+    pretend_gpu(problem="the driver is too old")
+    names, planned = plan("any")
+    assert names == ["any_cpu_float16", "any_cpu_float32"]
+    assert planned.notes == ["2 cuda cases not run: the driver is too old."]
+
+
+def test_a_gpu_case_in_a_rule_with_no_gpu_target_says_so(plan, pretend_gpu):
+    pretend_gpu(magma=False)
+    assert plan("plain", target=Target("cpu", ("cpu",)))[1].warnings[0].endswith('add "cuda" to the rule\'s devices.')
