@@ -63,6 +63,7 @@ def elementwise(
         return None
     excess, worst = (errors / allowed.clamp_min(1e-300)).masked_fill_(~failed, 0).max(0)
     wrong = index[failed].unique()
-    text = describe_elements(name, actual, expected, wrong, int(index[worst]), float(allowed[worst]))
+    margin = float(allowed[worst]) if errors[worst].isfinite() else 0  # no margin would admit a NaN
+    text = describe_elements(name, actual, expected, wrong, int(index[worst]), margin)
     is_slight = float((errors / sizes)[failed].square().mean()) < 0.15**2
     return Mismatch(name, text, wrong=wrong, is_slight=is_slight, excess=float(excess))
