@@ -44,7 +44,7 @@ class TensorAssertions(unittest.TestCase):
         Args:
             x: the actual value.
             y: the expected value.
-            msg: put before the details of a failure; or a function of them.
+            msg: put after the details of a failure; or a function of them.
             atol: beats the dtype's default and every override.
             rtol: as `atol`.
             prec: `atol`, with an `rtol` of 0.
@@ -100,7 +100,7 @@ class TensorAssertions(unittest.TestCase):
             if device is not None or dtype is not None:
                 raise TypeError("a tensor brings its own device and dtype: give neither.")
             tensor = tensor_like
-            array = (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True)
+            array = (tensor.float() if tensor.dtype is torch.bfloat16 else tensor.clone()).numpy(force=True)
         else:
             tensor = torch.tensor(tensor_like, device=device, dtype=dtype)
             as_numpy = np.float32 if tensor.dtype is torch.bfloat16 else torch_to_numpy_dtype_dict[tensor.dtype]

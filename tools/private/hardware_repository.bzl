@@ -80,7 +80,7 @@ def _hardware_repository_impl(ctx):
     packages = _watch_python(ctx, python)
     driver = _watch_driver(ctx)
     stored = ctx.getenv("DEVTEST_HARDWARE", "").strip()
-    profile = _profile(ctx, python, stored, packages["has_torch"])
+    profile = _profile(ctx, python, stored, packages["has_torch"] and ctx.attr.use_existing_python)
     terms = BUILT_IN_TERMS | profile["requirements"]
     devices = _BUILT_IN_DEVICES + profile["devices"]
     pools = json.decode(ctx.attr.pools)
@@ -109,6 +109,7 @@ hardware_repository = repository_rule(
     attrs = {
         "driver_folder": attr.string(doc = "Where NVIDIA's kernel module describes itself.", default = "/proc/driver/nvidia"),
         "plugins": attr.string_list(doc = "Canonical labels of the py_library targets that register backends and requirements."),
+        "use_existing_python": attr.bool(doc = "Whether the tests get torch from the interpreter that is asked.", default = True),
         "pools": attr.string(doc = "JSON: a list of [device or requirement, execution properties].", default = "[]"),
     },
     configure = True,
