@@ -17,7 +17,13 @@ _HUGE_PAGES_FROM = 4 << 20
 _MADVISE = ctypes.CDLL(None).madvise
 
 
-def operator(schema: str, fake: Callable[..., Any] = lambda *_: None) -> Callable[[Function], Function]:
+def _no_result(*arguments: object) -> None:
+    # One meta tensor sends a call here, where a real output would silently stay unwritten.
+    if len(devices := {each.device for each in arguments if isinstance(each, Tensor)}) > 1:
+        raise ValueError(f"the tensors are on different devices: {', '.join(sorted(map(str, devices)))}")
+
+
+def operator(schema: str, fake: Callable[..., Any] = _no_result) -> Callable[[Function], Function]:
     """Defines `torch.ops.kernels.NAME` with this implementation, and gives the op in its place.
 
     `fake` makes the results with no data, for torch.compile and the meta device.

@@ -232,6 +232,7 @@ class TestBinding(TestCase):
             "out overlaps x": lambda: ops.copy_vector(v[1:], v[:-1]),
             "b has shape (2, 3), but a has shape (6,)": lambda: ops.elemwise_max(v, v.view(2, 3)),
             "b is float16, but a is float32": lambda: ops.elemwise_max(v, v.half()),
+            "on different devices": lambda: ops.copy_vector(v.to("meta"), v),
             "x is empty": lambda: ops.reduce_min(v[:0]),
             "x has 18 elements, too few": lambda: ops.add_striped_batch(m, v, 7, 3),
             "stripe = 4611686018427387904": lambda: ops.add_striped_batch(m, v, 2**62, 5),

@@ -56,6 +56,9 @@ def _cuda_objects_impl(ctx):
 
     flags = ctx.actions.args()
     flags.add("--compiler-bindir", compiler)
+
+    # Else a temporary file's random name ends up in the object, and no later action is found in a cache.
+    flags.add("--objdir-as-tempdir")
     flags.add_all(gencode_flags(ctx.attr._archs[FlagInfo].value, toolkit.architectures))
     flags.add_all(["-Xcompiler=-fPIC"] + _MODE_FLAGS[ctx.var["COMPILATION_MODE"]])
     flags.add(_host_flag(standards[-1].replace("--", "-")))
