@@ -17,8 +17,12 @@ _pool = tag_class(
 
 def _devtest_impl(ctx):
     roots = [module.tags for module in ctx.modules if module.is_root]
+    plugins = [tag.library for tags in roots for tag in tags.plugin]
+    for plugin in plugins:
+        if plugin.repo_name:
+            fail("devtest: a plugin is a py_library of the root module; %s is not. Add one that imports it." % plugin)
     repositories(
-        plugins = [tag.library for tags in roots for tag in tags.plugin],
+        plugins = plugins,
         pools = [(tag.requires, tag.properties) for tags in roots for tag in tags.pool],
     )
     return ctx.extension_metadata(reproducible = True)

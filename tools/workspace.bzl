@@ -5,6 +5,16 @@ load("//tools/private:stand_ins.bzl", _offline_rule_sets = "offline_rule_sets")
 
 offline_rule_sets = _offline_rule_sets
 
+def _plugin_label(text):
+    if type(text) != "string" or not text.strip().lstrip("@").startswith("//"):
+        fail('devtest: a plugin is a py_library of this workspace, written as "//package:name"; %r is not.' % (text,))
+
+    # buildifier: disable=canonical-repository
+    return Label("@@" + text.strip().lstrip("@"))
+
+def _is_dict_of(kind, value):
+    return type(value) == "dict" and all([(type(key), type(each)) == ("string", kind) for key, each in value.items()])
+
 # buildifier: disable=unnamed-macro
 def devtest_repositories(plugins = [], pools = {}, use_existing_python = True, **hardware):
     """Defines the repositories that devtest's rules need.
@@ -16,8 +26,10 @@ def devtest_repositories(plugins = [], pools = {}, use_existing_python = True, *
       use_existing_python: whether to register the interpreter that DEVTEST_PYTHON names as the Python toolchain.
       **hardware: passed to the rule that describes the machine.
     """
-
-    # buildifier: disable=canonical-repository
-    repositories([Label("@@" + plugin.lstrip("@")) for plugin in plugins], pools.items(), **hardware)
+    if type(plugins) not in ("list", "tuple"):
+        fail('devtest: plugins is a list, such as ["//toy:backend"]; %r is not.' % (plugins,))
+    if not _is_dict_of("dict", pools) or not all([_is_dict_of("string", each) for each in pools.values()]):
+        fail('devtest: pools gives each key its properties as strings, such as {"gpu": {"pool": "a100"}}; %r does not.' % (pools,))
+    repositories([_plugin_label(plugin) for plugin in plugins], pools.items(), **hardware)
     if use_existing_python:
         native.register_toolchains("@devtest_python//:all")

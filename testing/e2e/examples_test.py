@@ -70,10 +70,11 @@ def test_new_device_runs_a_suite_with_its_own_dtypes_skips_and_tolerances(tmp_pa
     workspace = copy_of("new_device", tmp_path)
     try:
         assert workspace.test("//...", "--noenable_bzlmod") == {"ops_test_cpu": "PASSED", "ops_test_toy": "PASSED"}
-        assert list(workspace.outcomes("tests/ops_test_cpu").values()) == ["passed"] * 7
+        assert list(workspace.outcomes("tests/ops_test_cpu").values()) == ["passed"] * 8
         outcomes = workspace.outcomes("tests/ops_test_toy")
         assert outcomes.pop("test_sort_toy").startswith("skipped: toy cannot sort")
-        names = ["add_toy_float32", "add_toy_int32", "matmul_toy_float32", "view_shares_memory_toy"]
+        names = ["add_toy_float32", "add_toy_int32", "exp_toy", "matmul_toy_float32", "matmul_toy_float64"]
+        names += ["view_shares_memory_toy"]
         assert outcomes == {f"test_{name}": "passed" for name in names}
         tags = workspace.attributes("//tests:all", "--noenable_bzlmod")["ops_test_toy"]["tags"]
         assert set(tags) == {"toy", "toy_sdk", "toy_sdk>=2.1"}
@@ -92,7 +93,7 @@ def test_toy_device_needs_each_override_of_its_backend(tmp_path):
     processes.write(tmp_path, {"bare.py": bare + "  def devices(self): return ['toy:0']"})
     _, outcomes = run_on_toy(tmp_path, "bare", EXAMPLES / "new_device/tests/ops_test.py")
     failed = {name for name, outcome in outcomes.items() if outcome != "passed"}
-    assert failed == {"test_add_toy_float64", "test_matmul_toy_float32", "test_matmul_toy_float64", "test_sort_toy"}
+    assert failed == {"test_add_toy_complex64", "test_matmul_toy_float32", "test_matmul_toy_float64", "test_sort_toy"}
 
 
 def test_toy_device_runs_devtests_own_suites(tmp_path):

@@ -2,11 +2,11 @@
 
 import torch
 
-from devtest import TestCase, dtypes, instantiate_device_type_tests, make_tensor, run_tests
+from devtest import Checker, Input, TestCase, dtypes, instantiate_device_type_tests, make_tensor, run_tests
 
 
 class TestOps(TestCase):
-    @dtypes(torch.float32, torch.float64, torch.int32)
+    @dtypes(torch.float32, torch.complex64, torch.int32)
     def test_add(self, device, dtype):
         x, y = (make_tensor(shape, dtype=dtype, device=device) for shape in [(3, 5), (5,)])
         self.assertEqual((x + y).device, torch.device(device))
@@ -21,6 +21,9 @@ class TestOps(TestCase):
     def test_matmul(self, device, dtype):
         a, b = (make_tensor(shape, dtype=dtype, device=device, low=0.5, high=2) for shape in [(4, 9), (9, 6)])
         self.assertEqual((a @ b).cpu(), (a.cpu().double() @ b.cpu().double()).to(dtype))
+
+    def test_exp(self, device):
+        Checker(lambda x: x.exp(), lambda x: x.exp(), device).check(x=Input((3, 5), torch.float32))
 
     def test_sort(self, device):
         self.assertEqual(torch.tensor([3, 1, 2], device=device).sort().values.tolist(), [1, 2, 3])

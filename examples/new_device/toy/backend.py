@@ -21,7 +21,7 @@ class ToyBackend(devtest.Backend):
         return [str(device.DEVICE)]
 
     def dtypes(self, test: str, declared: Sequence[torch.dtype]) -> Sequence[torch.dtype]:
-        return [dtype for dtype in declared if dtype not in (torch.float64, torch.complex128)]
+        return [dtype for dtype in declared if not dtype.is_complex]
 
     def skip_reason(self, test: str, dtype: torch.dtype | None) -> str | None:
         return "toy cannot sort" if test == "TestOps.test_sort" else None

@@ -1,7 +1,7 @@
 """The device "toy": torch's `privateuseone` slot, filled from Python. It stands for your extension of torch.
 
 Its memory is the host's and its kernels are the CPU's, with three quirks for the backend to describe: it has no
-float64, it cannot sort, and its matrix products round their inputs to bfloat16.
+complex numbers, it cannot sort, and its matrix products round their inputs to bfloat16.
 """
 
 import functools
@@ -15,9 +15,12 @@ aten = torch.ops.aten
 SDK_VERSION = "2.4"
 
 _setup_privateuseone_for_python_backend("toy")
+torch.get_device_module("toy").synchronize = lambda device=None: None  # Its kernels run at once.
 DEVICE = torch.device("toy", 0)
 _CPU_KERNEL = torch.DispatchKeySet(torch.DispatchKey.CPU)
-_VIEWS = [aten.as_strided.default, aten.view.default, aten._reshape_alias.default, aten.unfold.default]
+_SET_STORAGE = aten.set_.source_Storage_storage_offset
+# These touch no data, so the CPU's kernels serve as they are.
+_VIEWS = [aten.as_strided.default, aten.view.default, aten._reshape_alias.default, aten.unfold.default, _SET_STORAGE]
 _MATRIX_PRODUCTS = {aten.mm, aten.bmm}
 
 
@@ -33,14 +36,13 @@ def _on_host(value: Any) -> Any:
 
 def _on_device(host: torch.Tensor, into: torch.Tensor | None = None) -> torch.Tensor:
     """A CPU tensor as a toy tensor over the same memory."""
-    if host.dtype in (torch.float64, torch.complex128):
+    if host.is_complex():
         raise TypeError(f"toy has no {host.dtype}")
     memory = host.untyped_storage()
     storage = torch._C._construct_storage_from_data_pointer(memory.data_ptr(), DEVICE, memory.nbytes())
     storage.host = memory  # type: ignore[attr-defined]
     tensor = torch._C._acc.create_empty_tensor((), host.dtype) if into is None else into
-    layout = host.storage_offset(), host.shape, host.stride()
-    aten.set_.source_Storage_storage_offset.redispatch(_CPU_KERNEL, tensor, storage, *layout)
+    _SET_STORAGE.redispatch(_CPU_KERNEL, tensor, storage, host.storage_offset(), host.shape, host.stride())
     return tensor
 
 
