@@ -15,6 +15,16 @@ _pool = tag_class(
     },
 )
 
+_python = tag_class(
+    doc = "Where torch comes from.",
+    attrs = {
+        "use_existing": attr.bool(
+            doc = "Whether tests run on the interpreter that DEVTEST_PYTHON names. If not, it is not asked about the hardware.",
+            mandatory = True,
+        ),
+    },
+)
+
 def _devtest_impl(ctx):
     roots = [module.tags for module in ctx.modules if module.is_root]
     plugins = [tag.library for tags in roots for tag in tags.plugin]
@@ -24,11 +34,12 @@ def _devtest_impl(ctx):
     repositories(
         plugins = plugins,
         pools = [(tag.requires, tag.properties) for tags in roots for tag in tags.pool],
+        use_existing_python = all([tag.use_existing for tags in roots for tag in tags.python]),
     )
     return ctx.extension_metadata(reproducible = True)
 
 devtest = module_extension(
     implementation = _devtest_impl,
     doc = "Defines the repositories that devtest's rules need. Only the root module's tags count.",
-    tag_classes = {"plugin": _plugin, "pool": _pool},
+    tag_classes = {"plugin": _plugin, "pool": _pool, "python": _python},
 )

@@ -15,11 +15,13 @@ CUDA_TARGETS = ["kernel_test_cuda", "leaky_relu_test_cuda", "softmax_test_cuda"]
 
 
 def copy_of(name, folder):
-    """With the one change that a copy needs: where devtest is."""
+    """Told where devtest is, and to go through WORKSPACE."""
     workspace = Workspace(folder, {})
     shutil.copytree(EXAMPLES / name, workspace.folder, ignore=shutil.ignore_patterns("bazel-*"), dirs_exist_ok=True)
     file = workspace.folder / "WORKSPACE"
     file.write_text(file.read_text().replace('"../.."', repr(str(processes.ROOT))))
+    with (workspace.folder / ".bazelrc").open("a") as bazelrc:
+        bazelrc.write("common --noenable_bzlmod\n")
     return workspace
 
 
@@ -38,11 +40,13 @@ def monorepo(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def first_run(monorepo, with_triton):
-    return monorepo.test("//...", "--noenable_bzlmod", **with_triton)
+    return monorepo.test("//...", **with_triton)
 
 
 def test_monorepo_runs_its_cpu_tests_and_skips_the_rest(monorepo, first_run):
-    assert first_run == {"compile_test": "PASSED", "softmax_test_cpu": "PASSED"} | dict.fromkeys(CUDA_TARGETS, "SKIPPED")
+    assert first_run == {"compile_test": "PASSED", "softmax_test_cpu": "PASSED"} | dict.fromkeys(
+        CUDA_TARGETS, "SKIPPED"
+    )
     assert list(monorepo.outcomes("softmax/softmax_test_cpu").values()) == ["passed"] * 6
 
 
@@ -52,13 +56,13 @@ def test_triton_compiles_once_across_runs(monorepo, first_run, with_triton):
         return path, path.stat().st_ino, path.stat().st_mtime_ns
 
     first = machine_code()
-    again = monorepo.test("//softmax:compile_test", "--noenable_bzlmod", "--nocache_test_results", **with_triton)
+    again = monorepo.test("//softmax:compile_test", "--nocache_test_results", **with_triton)
     assert again == {"compile_test": "PASSED"}
     assert machine_code() == first
 
 
 def test_cuda_kernel_builds_and_its_binding_loads(monorepo, first_run, with_triton):
-    built = monorepo.bazel("build", "//leaky_relu:all", "--noenable_bzlmod", "--config=cuda", **with_triton)
+    built = monorepo.bazel("build", "//leaky_relu:all", "--config=cuda", **with_triton)
     assert built.returncode == 0, built.stdout
     runfiles = monorepo.folder / "bazel-bin/leaky_relu/leaky_relu_test_cuda.runfiles/monorepo"
     code = "import leaky_relu.leaky_relu_test as test, torch; test.leaky_relu(torch.ones(1), torch.ones(1), 0.5)"
@@ -66,25 +70,47 @@ def test_cuda_kernel_builds_and_its_binding_loads(monorepo, first_run, with_trit
     assert "ValueError: leaky_relu takes contiguous float32 CUDA tensors" in result.stdout
 
 
-def test_new_device_runs_a_suite_with_its_own_dtypes_skips_and_tolerances(tmp_path):
-    workspace = copy_of("new_device", tmp_path)
-    try:
-        assert workspace.test("//...", "--noenable_bzlmod") == {"ops_test_cpu": "PASSED", "ops_test_toy": "PASSED"}
-        assert list(workspace.outcomes("tests/ops_test_cpu").values()) == ["passed"] * 8
-        outcomes = workspace.outcomes("tests/ops_test_toy")
-        assert outcomes.pop("test_sort_toy").startswith("skipped: toy cannot sort")
-        names = ["add_toy_float32", "add_toy_int32", "exp_toy", "matmul_toy_float32", "matmul_toy_float64"]
-        names += ["view_shares_memory_toy"]
-        assert outcomes == {f"test_{name}": "passed" for name in names}
-        tags = workspace.attributes("//tests:all", "--noenable_bzlmod")["ops_test_toy"]["tags"]
-        assert set(tags) == {"toy", "toy_sdk", "toy_sdk>=2.1"}
-    finally:
-        workspace.close()
+@pytest.fixture(scope="module")
+def new_device(tmp_path_factory):
+    workspace = copy_of("new_device", tmp_path_factory.mktemp("new_device"))
+    yield workspace
+    workspace.close()
+
+
+def test_new_device_runs_a_suite_with_its_own_dtypes_skips_and_tolerances(new_device):
+    assert new_device.test("//...") == {"ops_test_cpu": "PASSED", "ops_test_toy": "PASSED"}
+    assert list(new_device.outcomes("tests/ops_test_cpu").values()) == ["passed"] * 8
+    outcomes = new_device.outcomes("tests/ops_test_toy")
+    assert outcomes.pop("test_sort_toy").startswith("skipped: toy cannot sort")
+    names = ["add_toy_float32", "add_toy_int32", "exp_toy", "matmul_toy_float32", "matmul_toy_float64"]
+    assert outcomes == {f"test_{name}": "passed" for name in [*names, "view_shares_memory_toy"]}
+    assert set(new_device.attributes("//tests:all")["ops_test_toy"]["tags"]) == {"toy", "toy_sdk", "toy_sdk>=2.1"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ('plugins = "//toy:backend"', "plugins is a list"),
+        ('plugins = ["toy.backend"]', 'written as "//package:name"'),
+        ('pools = {"gpu": "big"}', "pools gives each key its properties"),
+        # The interpreter is not asked, so nothing tells of the device.
+        ('plugins = ["//toy:backend"], use_existing_python = False', 'unknown device "toy"'),
+    ],
+)
+def test_set_up_refuses(new_device, arguments, message):
+    file = new_device.folder / "WORKSPACE"
+    text = file.read_text()
+    file.write_text(text.replace('plugins = ["//toy:backend"]', arguments))
+    result = new_device.bazel("query", "//tests:all")
+    file.write_text(text)
+    assert result.returncode != 0 and message in result.stdout, result.stdout
 
 
 def run_on_toy(folder, plugin, *files):
     command = [sys.executable, "-B", "-m", "devtest.runner", *files, "--test_devices=toy", "--xml_output_file=out.xml"]
-    result = processes.run(command, folder, DEVTEST_PLUGINS=plugin, PYTHONPATH=f"{processes.ROOT}:{EXAMPLES}/new_device")
+    result = processes.run(
+        command, folder, DEVTEST_PLUGINS=plugin, PYTHONPATH=f"{processes.ROOT}:{EXAMPLES}/new_device"
+    )
     return result, processes.outcomes(folder / "out.xml")
 
 
