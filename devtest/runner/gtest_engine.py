@@ -59,7 +59,12 @@ def _take_over(flags: Sequence[str]) -> list[str]:
             filters.append(value)
         else:
             rest.append(flag)
-    settings.use(dataclasses.replace(current, filters=gtest_cases.filters_from(filters)))
+    if target := current.target:
+        of_rule = dict(target.selection)
+        if "test_filter" in of_rule:
+            of_rule["test_filter"] = " ".join(gtest_cases.filters_from(settings.read({}, of_rule).filters))
+        target = dataclasses.replace(target, selection=tuple(of_rule.items()))
+    settings.use(dataclasses.replace(current, filters=gtest_cases.filters_from(filters), target=target))
     return rest
 
 

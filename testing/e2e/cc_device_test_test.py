@@ -12,8 +12,10 @@ from testing.e2e.workspace import Workspace
 BUILD = """
 load("@devtest//tools:defs.bzl", "cc_device_test", "py_device_test")
 
-cc_device_test(name = "a_test", srcs = ["a_test.cc", "launch.cu"], args = {"cpu": ["--test_filter=-Bad"]}, SAME)
-py_device_test(name = "b_test", srcs = ["b_test.py"], SAME)
+ARGS = {"cpu": ["--test_filter=Typed*:Plain.*"]}
+
+cc_device_test(name = "a_test", srcs = ["a_test.cc", "launch.cu"], args = ARGS, SAME)
+py_device_test(name = "b_test", srcs = ["b_test.py"], args = ARGS, SAME)
 """.replace("SAME", 'requires = ["sm>=80"], split_by = ["magma"], shard_count = {"cpu": 2}, tags = {"cuda": ["mine"]}')
 
 SOURCE = """
