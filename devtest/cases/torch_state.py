@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import operator
 import random
 from collections.abc import Callable
 from typing import Any
@@ -94,7 +95,7 @@ _GETTERS = [get for get, _ in _SETTINGS]
 
 
 def snapshot() -> list[Any]:
-    return [get() for get in _GETTERS]
+    return list(map(operator.call, _GETTERS))
 
 
 def restore(saved: list[Any]) -> None:

@@ -7,7 +7,7 @@ import os
 import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Status(enum.StrEnum):
@@ -79,6 +79,22 @@ class Ended(NamedTuple):
 Event = Result | Planned | Started | Refused | Ended
 
 
+def _flatten(event: Event) -> tuple[Any, ...]:
+    """The two events of every case travel as plain tuples, which pickle much faster than classes."""
+    if isinstance(event, Started):
+        return "started", list(map(tuple, event.blamed)), event.at
+    if isinstance(event, Result):
+        return "result", tuple(event.case), str(event.status), *event[2:]
+    return "other", event, None
+
+
+def _unflatten(flat: tuple[Any, ...]) -> Event:
+    kind, first, second, *rest = flat
+    if kind == "started":
+        return Started(list(map(CaseId._make, first)), second)
+    return Result(CaseId._make(first), Status(second), *rest) if kind == "result" else first
+
+
 @dataclass
 class Progress:
     plan: Planned | None = None
@@ -97,7 +113,7 @@ class Journal:
         self._read_up_to = 0
 
     def write(self, event: Event) -> None:
-        os.write(self.descriptor, pickle.dumps(event))
+        os.write(self.descriptor, pickle.dumps(_flatten(event)))
 
     def read(self) -> Progress:
         """The state after all that has been written so far."""
@@ -105,7 +121,7 @@ class Journal:
         stream, start = io.BytesIO(unread), self._read_up_to
         while stream.tell() < len(unread):
             try:
-                self._apply(pickle.load(stream))
+                self._apply(_unflatten(pickle.load(stream)))
             except (EOFError, pickle.UnpicklingError):
                 break  # Still being written.
             self._read_up_to = start + stream.tell()

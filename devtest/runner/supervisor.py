@@ -22,6 +22,8 @@ Work = Callable[[Journal, int], None]
 """Runs the cases that have no result yet. Takes the file descriptor for stacks, and ends by writing `Ended`."""
 
 _WORKER_VARIABLE = "DEVTEST_WORKER"
+# Often enough that little of the journal is left to read when the worker ends.
+_POLL_SECONDS = 0.1
 _SHOW_STACK = signal.SIGRTMIN + 4
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -121,7 +123,7 @@ class Supervisor:
             finished, status = os.waitpid(pid, 0 if cause else os.WNOHANG)
             if finished:
                 return status, _interruption(self._stop_signal) if self._stop_signal else cause
-            if select.select([self._alarm], [], [], min(1, limit / 4))[0]:
+            if select.select([self._alarm], [], [], _POLL_SECONDS)[0]:
                 os.read(self._alarm, 4096)
             running = self._journal.read().running
             if self._stop_signal:

@@ -33,7 +33,9 @@ PLUGIN = ["-p", "devtest.runner.pytest_plugin"]
 
 
 def python(folder: Path, *words: str, **variables: str) -> Work:
-    options = {"cwd": folder, "env": {**os.environ, **variables}, "check": True, "capture_output": True}
+    # With bytecode, as the installed peer has.
+    environ = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONUNBUFFERED": "", **variables}
+    options = {"cwd": folder, "env": environ, "check": True, "capture_output": True}
     return lambda: subprocess.run([sys.executable, *words], **options)
 
 
