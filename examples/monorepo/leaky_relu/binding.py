@@ -16,4 +16,5 @@ def leaky_relu(x: torch.Tensor, out: torch.Tensor, slope: float) -> None:
         raise ValueError("x and out must have the same shape and device")
     with torch.cuda.device(x.device):
         error = _kernel(x.data_ptr(), out.data_ptr(), x.numel(), slope, torch.cuda.current_stream().cuda_stream)
-    torch.cuda.check_error(error)
+    if error:
+        raise RuntimeError(f"CUDA error {error} in launching leaky_relu")
