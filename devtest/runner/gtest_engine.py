@@ -49,22 +49,23 @@ def run(path: str, arguments: Sequence[str], parse_flags: Callable[[Sequence[str
 
 def _take_over(flags: Sequence[str]) -> list[str]:
     """Makes googletest's filter the runner's, and returns the flags that the program gets."""
-    current, rest = settings.current(), []
-    filters = list(current.filters)
+    current, rest, last_filter = settings.current(), [], ""
     for flag in flags:
         name, _, value = flag.removeprefix("--gtest_").partition("=")
         if name in _INSTEAD:
             raise UsageError(f"--gtest_{name} does not work under devtest's runner: use {_INSTEAD[name]}.")
         if name == "filter":
-            filters.append(value)
+            last_filter = value
         else:
             rest.append(flag)
     if target := current.target:
         of_rule = dict(target.selection)
-        if "test_filter" in of_rule:
-            of_rule["test_filter"] = " ".join(gtest_cases.filters_from(settings.read({}, of_rule).filters))
+        if words := " ".join(of_rule.pop(flag) for flag in ("test_filter", "gtest_filter") if flag in of_rule):
+            filters = gtest_cases.filters_from(settings.read({}, {"test_filter": words}).filters)
+            of_rule["test_filter"] = " ".join(filters)
         target = dataclasses.replace(target, selection=tuple(of_rule.items()))
-    settings.use(dataclasses.replace(current, filters=gtest_cases.filters_from(filters), target=target))
+    filters = gtest_cases.filters_from([*current.filters, last_filter])
+    settings.use(dataclasses.replace(current, filters=filters, target=target))
     return rest
 
 

@@ -14,6 +14,8 @@ load("@devtest//tools:defs.bzl", "cc_device_test", "py_device_test")
 
 ARGS = {"cpu": ["--test_filter=Typed*:Plain.*"]}
 
+cc_device_test(name = "filtered", srcs = ["a_test.cc"], devices = ["cpu"], args = ["--gtest_filter=Gone.*"])
+
 cc_device_test(name = "a_test", srcs = ["a_test.cc", "launch.cu"], args = ARGS, SAME)
 py_device_test(name = "b_test", srcs = ["b_test.py"], args = ARGS, SAME)
 """.replace("SAME", 'requires = ["sm>=80"], split_by = ["magma"], shard_count = {"cpu": 2}, tags = {"cuda": ["mine"]}')
@@ -105,6 +107,10 @@ def test_targets_are_those_of_py_device_test(workspace):
             assert targets[f"a_test_{suffix}"][attribute] == targets[f"b_test_{suffix}"][attribute]
 
 
+def test_a_rules_gtest_filter_is_part_of_its_selection(workspace):
+    assert "Gone.*" in str(workspace.attributes("//...")["filtered_cpu"]["env"])
+
+
 def test_shards_run_each_case_once(workspace):
     statuses = workspace.test("//:a_test", "--test_arg=--test_dtypes=fp64")
     assert statuses == {"a_test_cpu": "PASSED", "a_test_cuda": "SKIPPED", "a_test_cuda_magma": "SKIPPED"}
@@ -162,6 +168,15 @@ def test_a_target_with_no_case_fails_but_an_empty_filter_warns(run):
     assert result.returncode and "this target has no case" in result.stdout
     result, outcomes = run("--test_filter=nothing")
     assert (result.returncode, outcomes) == (0, {}) and "no case ran" in result.stdout
+
+
+@pytest.mark.parametrize("flag", ["test_filter", "gtest_filter"])
+def test_a_rules_own_filter_must_select_a_case(run, flag):
+    result, _ = run(f"--{flag}=Gone.*:Lost.*", selection={flag: "Gone.*:Lost.*"})
+    assert result.returncode and "selects none of this target's cases" in result.stdout
+    # The user's flag comes later, and wins.
+    result, outcomes = run(f"--{flag}=Gone.*:Bad.*", f"--{flag}=Plain.Draws", selection={flag: "Gone.*:Bad.*"})
+    assert (result.returncode, outcomes) == (0, {"Draws": "passed"})
 
 
 def test_list_and_slow(run):

@@ -99,6 +99,6 @@ def selection_in(name, attributes):
     found = {flag: env[variable] for flag, variable in _SELECTING.items() if variable in env}
     for word, following in zip(words, words[1:] + [""]):
         flag, has_value, value = word.lstrip("-").partition("=")
-        if flag in _SELECTING:
+        if flag in _SELECTING or flag == "gtest_filter":
             found[flag] = value if has_value else following
     return found
