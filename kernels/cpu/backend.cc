@@ -1,5 +1,6 @@
 #include "kernels/cpu/backend.h"
 
+#include "kernels/cpu/bfloat16_gemm.h"
 #include "kernels/cpu/threads.h"
 #include "kernels/shared/matmul_convolution.h"
 
@@ -13,7 +14,7 @@ const std::vector<ConvAlgorithm>& Backend::conv_algorithms() const {
 // A lane is a thread. Its panels should stay in its cache, yet be wide enough to repay BLAS for packing the filter.
 PanelPolicy Backend::panel_policy(Dtype dtype) const {
   static const int64_t processors = std::min<int64_t>(omp_get_num_procs(), kMaxThreads);
-  return {accumulator_of(dtype), 512 << 10, 192, processors, available_threads()};
+  return {factor_dtype(dtype), 512 << 10, 192, processors, available_threads()};
 }
 
 void Backend::for_each_lane(int64_t lanes, const std::function<void(int64_t)>& work) const {

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "kernels/cpu/backend.h"
+#include "kernels/cpu/bfloat16_gemm.h"
 #include "kernels/cpu/elements.h"
 #include "kernels/cpu/threads.h"
 
@@ -14,7 +15,7 @@ namespace {
 // Less work than this many multiply-adds is not worth another thread.
 constexpr double kThreadWork = 1 << 18;
 
-// 16-bit matrices are widened in blocks of at most this many rows and columns.
+// 16-bit matrices are widened or packed in blocks of at most this many rows and columns.
 constexpr int64_t kWideSide = 1024, kWideDepth = 256;
 
 // This copy of OpenBLAS is ours alone (numpy's and scipy's have other sonames), so its settings are too.
@@ -80,20 +81,28 @@ Factor widened_block(const Factor& factor, int64_t rows, int64_t columns, float*
   return {buffer, factor.transposed, columns};
 }
 
-int64_t wide_size(int64_t m, int64_t n, int64_t k) { return m * n + (m + n) * std::min(k, kWideDepth); }
-
-// Sums over all of k in float32, and rounds once.
+// For 16-bit factors and a float32 c.
 template <class T>
 void multiply_widened(const Gemm& g, float* scratch) {
-  float *c = scratch, *a = c + g.m * g.n, *b = a + g.m * std::min(g.k, kWideDepth);
-  if (g.beta != 0) convert_rows(g.m, g.n, static_cast<const T*>(g.c), g.c_row_stride, c, g.n);
+  float *a = scratch, *b = a + g.m * std::min(g.k, kWideDepth);
   for (int64_t done = 0; done < g.k; done += kWideDepth) {
     const int64_t k = std::min(kWideDepth, g.k - done);
     blas({Dtype::kFloat32, Dtype::kFloat32, g.m, g.n, k, widened_block<T>(from(g.a, g.dtype, 0, 0, done), g.m, k, a),
-          widened_block<T>(from(g.b, g.dtype, 0, done, 0), k, g.n, b), c, g.n, g.alpha, done ? 1 : g.beta});
+          widened_block<T>(from(g.b, g.dtype, 0, done, 0), k, g.n, b), g.c, g.c_row_stride, g.alpha,
+          done ? 1 : g.beta});
   }
-  convert_rows(g.m, g.n, c, g.n, static_cast<T*>(g.c), g.c_row_stride);
 }
+
+// For a 16-bit c: sums over all of k in float32, and rounds once.
+template <class T>
+void multiply_and_round(const Gemm& g, float* scratch) {
+  const Gemm sums{g.dtype, Dtype::kFloat32, g.m, g.n, g.k, g.a, g.b, scratch, g.n, g.alpha, g.beta};
+  if (g.beta != 0) convert_rows(g.m, g.n, static_cast<const T*>(g.c), g.c_row_stride, scratch, g.n);
+  factor_dtype(g.dtype) == Dtype::kBfloat16 ? multiply_bfloat16(sums) : multiply_widened<T>(sums, scratch + g.m * g.n);
+  convert_rows(g.m, g.n, scratch, g.n, static_cast<T*>(g.c), g.c_row_stride);
+}
+
+int64_t wide_size(int64_t m, int64_t n, int64_t k) { return m * n + (m + n) * std::min(k, kWideDepth); }
 
 struct Tiling {
   int64_t height, width, down, across;
@@ -113,21 +122,23 @@ Tiling tiling_for(const Gemm& g, int64_t threads, int64_t longest) {
 }  // namespace
 
 void Backend::gemm(Stream, const Gemm& g) const {
-  const bool widens = size_of(g.dtype) == 2;
   const double worth = static_cast<double>(g.batch) * g.m * g.n * g.k / kThreadWork;
   const int64_t threads = worth < 2 ? 1 : std::min<double>(available_threads(), worth);
-  const Tiling t = tiling_for(g, threads, widens ? kWideSide : std::max(g.m, g.n));
+  const Tiling t = tiling_for(g, threads, size_of(g.dtype) == 2 ? kWideSide : std::max(g.m, g.n));
   const int64_t tiles = g.batch * t.down * t.across;
   parallel_for(tiles, std::max<int64_t>(tiles / threads, 1), [&](Range mine) {
-    const std::unique_ptr<float[]> scratch(widens ? new float[wide_size(t.height, t.width, g.k)] : nullptr);
+    const bool rounds = size_of(g.c_dtype) == 2;
+    const std::unique_ptr<float[]> scratch(rounds ? new float[wide_size(t.height, t.width, g.k)] : nullptr);
     for (int64_t i = mine.begin; i < mine.end; ++i) {
       const int64_t row = i / t.across % t.down * t.height, column = i % t.across * t.width;
       const Gemm tile = tile_of(g, i / t.across / t.down, {row, std::min(g.m, row + t.height)},
                                 {column, std::min(g.n, column + t.width)});
-      if (g.dtype == Dtype::kFloat16) {
-        multiply_widened<Float16>(tile, scratch.get());
+      if (g.c_dtype == Dtype::kFloat16) {
+        multiply_and_round<Float16>(tile, scratch.get());
+      } else if (g.c_dtype == Dtype::kBfloat16) {
+        multiply_and_round<Bfloat16>(tile, scratch.get());
       } else if (g.dtype == Dtype::kBfloat16) {
-        multiply_widened<Bfloat16>(tile, scratch.get());
+        multiply_bfloat16(tile);
       } else {
         blas(tile);
       }

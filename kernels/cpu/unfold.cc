@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "kernels/cpu/backend.h"
+#include "kernels/cpu/bfloat16_gemm.h"
 #include "kernels/cpu/elements.h"
 #include "kernels/cpu/threads.h"
 #include "kernels/cpu/vectors.h"
@@ -131,12 +132,12 @@ void for_each_row(const Window& window, Range columns, Visit visit) {
 void Backend::unfold(Stream, Dtype dtype, const Window& window, const void* tensor, Range columns, void* panel) const {
   dispatch(dtype, [&](auto zero) {
     using T = decltype(zero);
+    const bool widens = sizeof(T) == 2 && factor_dtype(dtype) != dtype;
     for_each_row<T>(window, columns,
                     [=](const Recipe& recipe, int64_t channel, int64_t row, int64_t length, T* buffer) {
-                      auto* wide = static_cast<Accumulator<T>*>(panel) + row;
-                      if constexpr (sizeof(T) > 2) buffer = wide;
-                      gather(recipe, static_cast<const T*>(tensor) + channel, buffer);
-                      if constexpr (sizeof(T) == 2) convert(buffer, length, wide);
+                      T* to = widens ? buffer : static_cast<T*>(panel) + row;
+                      gather(recipe, static_cast<const T*>(tensor) + channel, to);
+                      if (widens) convert(buffer, length, static_cast<Accumulator<T>*>(panel) + row);
                     });
   });
 }

@@ -6,7 +6,7 @@
 
 namespace kernels::cpu {
 
-enum class InstructionSet { kBaseline, kAvx2, kAvx512 };
+enum class InstructionSet { kBaseline, kAvx2, kAvx512, kAvx512Bf16 };
 
 // The best that this processor has. Tests lower it, to run the other versions.
 extern std::atomic<InstructionSet> instruction_set;
@@ -14,6 +14,7 @@ extern std::atomic<InstructionSet> instruction_set;
 #ifdef __x86_64__
 #define KERNELS_AVX2 __attribute__((target("avx2,f16c")))
 #define KERNELS_AVX512 __attribute__((target("avx2,f16c,avx512f,avx512bw,avx512dq,avx512vl")))
+#define KERNELS_AVX512_BF16 __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512bf16")))
 
 template <class Loop>
 KERNELS_AVX2 __attribute__((flatten)) auto with_avx2(Loop loop) {
@@ -30,7 +31,7 @@ KERNELS_AVX512 __attribute__((flatten)) auto with_avx512(Loop loop) {
 template <class Loop>
 auto vectorized(Loop loop) {
 #ifdef __x86_64__
-  if (instruction_set == InstructionSet::kAvx512) return with_avx512(loop);
+  if (instruction_set >= InstructionSet::kAvx512) return with_avx512(loop);
   if (instruction_set == InstructionSet::kAvx2) return with_avx2(loop);
 #endif
   return loop();

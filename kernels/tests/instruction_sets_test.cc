@@ -21,11 +21,12 @@ class InstructionSets : public testing::TestWithParam<InstructionSet> {
 };
 
 std::string name_of(const testing::TestParamInfo<InstructionSet>& info) {
-  return std::array{"baseline", "avx2", "avx512"}[info.index];
+  return std::array{"baseline", "avx2", "avx512", "avx512_bf16"}[info.index];
 }
 
 INSTANTIATE_TEST_SUITE_P(, InstructionSets,
-                         testing::Values(InstructionSet::kBaseline, InstructionSet::kAvx2, InstructionSet::kAvx512),
+                         testing::Values(InstructionSet::kBaseline, InstructionSet::kAvx2, InstructionSet::kAvx512,
+                                         InstructionSet::kAvx512Bf16),
                          name_of);
 
 bool same(double a, double b) { return std::isnan(a) ? std::isnan(b) : a == b && std::signbit(a) == std::signbit(b); }
@@ -67,6 +68,27 @@ TEST_P(InstructionSets, Loops) {
     ASSERT_OK(kernels_reduce_max(&context, a, scalar, nullptr));
     EXPECT_TRUE(scalar.holds_only(9));
     for (int i = 0; i < 30; ++i) random_convolution().check(context, format, i % 3, "matmul");
+  }
+}
+
+// Sizes that end inside a tile, a pair of terms and a block of them.
+TEST_P(InstructionSets, Bfloat16Gemm) {
+  for (const auto& sizes : {std::array<int64_t, 3>{1, 1, 1}, {9, 33, 257}, {17, 15, 34}}) {
+    const int64_t m = sizes[0], n = sizes[1], k = sizes[2];
+    const Values left = small_integers(m * k), right = small_integers(k * n), old = small_integers(m * n);
+    for (const int transposed : {0, 1, 2, 3}) {
+      const bool trans_a = transposed & 1, trans_b = transposed & 2;
+      const Tensor a(kBfloat16, trans_a ? Sizes{1, k, m} : Sizes{1, m, k}, left, 1);
+      const Tensor b(kBfloat16, trans_b ? Sizes{1, n, k} : Sizes{1, k, n}, right, 1), c(kBfloat16, {1, m, n}, old, 1);
+      ASSERT_OK(kernels_gemm_batched(&context, a, b, c, trans_a, trans_b, 0.5, -2));
+      EXPECT_TRUE(c.holds(generate(m * n, [&](int64_t at) {
+        const int64_t i = at / n, j = at % n;
+        double sum = 0;
+        for (int64_t t = 0; t < k; ++t)
+          sum += left[trans_a ? t * m + i : i * k + t] * right[trans_b ? j * k + t : t * n + j];
+        return 0.5 * sum - 2 * old[at];
+      })));
+    }
   }
 }
 
