@@ -14,7 +14,9 @@
 namespace kernels::cuda {
 namespace {
 
-constexpr auto kForwardAlgorithm = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
+// The first is quicker, but cuDNN promises dilation only for the second.
+constexpr cudnnConvolutionFwdAlgo_t kForwardAlgorithms[] = {CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
+                                                            CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM};
 constexpr auto kDataAlgorithm = CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
 constexpr auto kFilterAlgorithm = CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1;
 
@@ -94,10 +96,7 @@ class Call {
         conv_(convolution_descriptor(conv)) {}
 
   cudnnStatus_t workspace_bytes(size_t* bytes) const {
-    if (direction_ == Direction::kForward) {
-      return cudnnGetConvolutionForwardWorkspaceSize(handle_, x_.get(), w_.get(), conv_.get(), y_.get(),
-                                                     kForwardAlgorithm, bytes);
-    }
+    if (direction_ == Direction::kForward) return forward_plan(bytes).status;
     if (direction_ == Direction::kBackwardData) {
       return cudnnGetConvolutionBackwardDataWorkspaceSize(handle_, w_.get(), y_.get(), conv_.get(), x_.get(),
                                                           kDataAlgorithm, bytes);
@@ -112,8 +111,9 @@ class Call {
     const Factor one = 1, zero = 0;
     check(cudnnSetStream(handle_, cuda_stream(stream)), "cudnnSetStream");
     if (direction_ == Direction::kForward) {
-      return cudnnConvolutionForward(handle_, &one, x_.get(), x, w_.get(), w, conv_.get(), kForwardAlgorithm, workspace,
-                                     bytes, &zero, y_.get(), y);
+      size_t needed;
+      return cudnnConvolutionForward(handle_, &one, x_.get(), x, w_.get(), w, conv_.get(),
+                                     forward_plan(&needed).algorithm, workspace, bytes, &zero, y_.get(), y);
     }
     if (direction_ == Direction::kBackwardData) {
       return cudnnConvolutionBackwardData(handle_, &one, w_.get(), w, y_.get(), y, conv_.get(), kDataAlgorithm,
@@ -124,6 +124,22 @@ class Call {
   }
 
  private:
+  struct ForwardPlan {
+    cudnnConvolutionFwdAlgo_t algorithm;
+    cudnnStatus_t status;
+  };
+
+  // The first algorithm that cuDNN does not refuse, or else the last.
+  ForwardPlan forward_plan(size_t* bytes) const {
+    ForwardPlan plan{};
+    for (const auto algorithm : kForwardAlgorithms) {
+      plan = {algorithm, cudnnGetConvolutionForwardWorkspaceSize(handle_, x_.get(), w_.get(), conv_.get(), y_.get(),
+                                                                 algorithm, bytes)};
+      if (!is_refusal(plan.status)) break;
+    }
+    return plan;
+  }
+
   const Direction direction_;
   const BorrowedHandle<cudnnHandle_t> handle_;
   const Owned<cudnnTensorStruct> x_, y_;
