@@ -117,4 +117,6 @@ def conv2d(x: bytes, w: bytes, y: bytes, parameters: Sequence[Sequence[int]], di
     if direction not in DIRECTIONS:
         raise ValueError(f"direction is {direction!r}, but must be one of {', '.join(DIRECTIONS)}")
     stride, padding, dilation = parameters
+    if not len(stride) == len(padding) == len(dilation) == 2:
+        raise ValueError(f"stride, padding and dilation are {stride}, {padding} and {dilation}, but must be pairs")
     return x + w + y + _CONV_PARAMETERS(*stride, *padding, *dilation, DIRECTIONS.index(direction))

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from kernels import abi
-from kernels.conv_queries import Pair, Parameters, deduce, encoded, parameters_of, plan
-from kernels.registration import device_of, fresh, operator, scratch, writable, write_back
+from kernels.conv_queries import Pair, Parameters, conv2d_output_shape, deduce, encoded, parameters_of, plan
+from kernels.registration import device_of, fresh, operator, refuse_tangents, scratch, writable, write_back
 
 _OPTIONS = "int[2] stride, int[2] padding, int[2] dilation, str? algorithm"
 
@@ -28,7 +28,9 @@ def _run(
 
 
 def _fake_forward(x: Tensor, w: Tensor, stride: list[int], padding: list[int], dilation: list[int], _: Any) -> Tensor:
-    # Sizes may be symbols here, which the C library cannot take.
+    if all(isinstance(size, int) for size in (*x.shape, *w.shape)):
+        return x.new_empty(conv2d_output_shape(x.shape, w.shape, stride, padding, dilation))
+    # The C library cannot take sizes that are symbols.
     reach = [dilation[i] * (w.shape[2 + i] - 1) + 1 for i in (0, 1)]
     sides = [(x.shape[2 + i] + 2 * padding[i] - reach[i]) // stride[i] + 1 for i in (0, 1)]
     return x.new_empty((x.shape[0], w.shape[0], *sides))
@@ -153,7 +155,10 @@ def conv2d_into(
 
     It is the C call, with no custom op around it: for tests that guard the memory that a kernel gets.
     """
-    tensors = {"x": x, "w": w, "y": y}
+    given = {"x": x, "w": w, "y": y}
+    refuse_tangents(given)
+    # torch negates some views lazily, and only its dispatcher would notice.
+    tensors = {name: tensor.resolve_neg() for name, tensor in given.items()}
     if workspace is not None:
         device_of(x=x, workspace=workspace)
         if not workspace.is_contiguous():
@@ -163,4 +168,4 @@ def conv2d_into(
     tensors[name] = dense = writable(name, out, **tensors)
     options = (*parameters_of(stride, padding, dilation), algorithm)
     _run(direction, tensors["x"], tensors["w"], tensors["y"], options, workspace)
-    write_back(out, dense)
+    write_back(given[name], dense)

@@ -1,12 +1,14 @@
 """What every custom op needs: a definition, and the care that torch's own operators take of their tensors."""
 
 import ctypes
+import inspect
 import mmap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,26 +19,53 @@ _HUGE_PAGES_FROM = 4 << 20
 _MADVISE = ctypes.CDLL(None).madvise
 
 
-def _no_result(*arguments: object) -> None:
-    # One meta tensor sends a call here, where a real output would silently stay unwritten.
-    if len(devices := {each.device for each in arguments if isinstance(each, Tensor)}) > 1:
-        raise ValueError(f"the tensors are on different devices: {', '.join(sorted(map(str, devices)))}")
+def operator(schema: str, fake: Callable[..., Tensor] | None = None) -> Callable[[Function], Function]:
+    """Defines `torch.ops.kernels.NAME` with this implementation, and gives a call of the op in its place.
 
-
-def operator(schema: str, fake: Callable[..., Any] = _no_result) -> Callable[[Function], Function]:
-    """Defines `torch.ops.kernels.NAME` with this implementation, and gives the op in its place.
-
-    `fake` makes the results with no data, for torch.compile and the meta device.
+    `fake` makes the result with no data, for torch.compile and the meta device. An op that writes in place has none.
     """
 
     def register(implementation: Function) -> Any:
+        names = list(inspect.signature(implementation).parameters)
+
+        def tensors_in(arguments: Sequence[object]) -> dict[str, Tensor]:
+            return {name: each for name, each in zip(names, arguments, strict=False) if isinstance(each, Tensor)}
+
+        def checked_fake(*arguments: object) -> Tensor | None:
+            # One meta tensor sends a call here, where a real output would silently stay unwritten.
+            device_of(**tensors_in(arguments))
+            if fake:
+                return fake(*arguments)
+            # Only here does torch.compile show which tensors require grad.
+            _refuse_gradients(tensors_in(arguments))
+            return None
+
+        def call(*arguments: object) -> Any:
+            if forward_ad._current_level >= 0:
+                refuse_tangents(tensors_in(arguments))
+            return op(*arguments)
+
         name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
         for key in ("CPU", "CUDA"):
             _LIBRARY.impl(name, implementation, key)
-        torch.library.register_fake(f"kernels::{name}", fake, lib=_LIBRARY)
-        return getattr(torch.ops.kernels, name).default
+        torch.library.register_fake(f"kernels::{name}", checked_fake, lib=_LIBRARY)
+        op = getattr(torch.ops.kernels, name).default
+        return call
 
     return register
+
+
+def refuse_tangents(tensors: Mapping[str, Tensor]) -> None:
+    """torch drops the tangents that reach a custom op, which would make every derivative through it zero."""
+    for name, tensor in tensors.items():
+        if forward_ad.unpack_dual(tensor).tangent is not None:
+            raise NotImplementedError(f"{name} has a tangent, but kernels has no forward-mode AD: use reverse mode")
+
+
+def _refuse_gradients(tensors: Mapping[str, Tensor]) -> None:
+    for name, tensor in tensors.items():
+        if tensor.requires_grad and torch.is_grad_enabled():
+            raise ValueError(f"{name} requires grad, but an op that writes in place has no gradient: detach it")
 
 
 def device_of(**tensors: Tensor) -> torch.device:
@@ -50,10 +79,7 @@ def device_of(**tensors: Tensor) -> torch.device:
 
 def writable(name: str, out: Tensor, **inputs: Tensor) -> Tensor:
     """A dense tensor for a kernel to update, which `write_back` then makes `out`."""
-    if torch.is_grad_enabled():
-        for each, tensor in {name: out, **inputs}.items():
-            if tensor.requires_grad:
-                raise ValueError(f"{each} requires grad, but an op that writes in place has no gradient: detach it")
+    _refuse_gradients({name: out, **inputs})
     if out.is_contiguous():
         return out
     if any(size > 1 and not stride for size, stride in zip(out.shape, out.stride(), strict=True)):

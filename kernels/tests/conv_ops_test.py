@@ -134,6 +134,12 @@ class TestConv2d(TestCase):
         strided = [each.contiguous(memory_format=torch.channels_last) for each in tensors]
         self.assertEqual(DILATED.results(*strided), DILATED.results(*tensors))
 
+    def test_into_lazily_negated_views(self, device):
+        x, w, y = DILATED.tensors(device, torch.float32)
+        for x_view, y_view in [(torch._neg_view(-x), y), (x, torch._neg_view(y))]:
+            ops.conv2d_into(x_view, w, y_view, *DILATED.options)
+            self.assertEqual(y_view, ops.conv2d(x, w, *DILATED.options))
+
     @dtypes(torch.float32, torch.bfloat16)
     @parametrize("direction", DIRECTIONS)
     def test_keeps_to_its_workspace(self, device, dtype, direction):
@@ -201,6 +207,9 @@ class TestConv2d(TestCase):
             "x has a negative size": lambda: ops.conv2d_backward_data(y, w, (2, 3, -7, 7)),
             "grad_y is float16": lambda: ops.conv2d_backward_filter(x, y.half(), w.shape, *DILATED.options),
             "direction is 'back'": lambda: ops.conv2d_heuristic(x, w, direction="back"),
+            "w is on meta": lambda: ops.conv2d(x, w.to("meta")),
+            "w has 1 channels": lambda: ops.conv2d(x.to("meta"), w[:, :1].to("meta")),
+            "must be pairs": lambda: torch.ops.kernels.conv2d(x, w, [1, 1, 1], [0], [1, 1], None),
             "y overlaps x": lambda: ops.conv2d_into(x, w[:3], x, *DILATED.options),
         }
         for message, call in calls.items():

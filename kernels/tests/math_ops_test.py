@@ -222,6 +222,26 @@ class TestBinding(TestCase):
         with self.assertRaisesRegex(RuntimeError, "modified by an inplace operation"):
             loss.backward()
 
+    def test_forward_mode_is_refused_not_zero(self, device):
+        x = torch.ones(3, device=device)
+        with self.assertRaisesRegex(NotImplementedError, "b has a tangent"):
+            torch.func.jvp(lambda b: ops.elemwise_max(x, b), (x,), (x,))
+        self.assertEqual(torch.func.jvp(lambda b: b * ops.reduce_max(x + 1), (x,), (x,))[1], x + 1)
+
+    def test_compiled_writes_refuse_gradients_too(self, device):
+        @torch.compile(backend="aot_eager", fullgraph=True)
+        def copy(x):
+            out = torch.zeros_like(x)
+            ops.copy_vector(x, out)
+            return out
+
+        x = torch.ones(3, device=device)
+        self.assertEqual(copy(x), x)
+        with self.assertRaisesRegex(Exception, "x requires grad"):
+            copy(x.requires_grad_())
+        with torch.no_grad():
+            self.assertEqual(copy(x), x)
+
     def test_errors_name_the_argument(self, device):
         v, m = torch.zeros(6, device=device), torch.zeros(2, 3, 3, device=device)
         calls = {
@@ -232,7 +252,8 @@ class TestBinding(TestCase):
             "out overlaps x": lambda: ops.copy_vector(v[1:], v[:-1]),
             "b has shape (2, 3), but a has shape (6,)": lambda: ops.elemwise_max(v, v.view(2, 3)),
             "b is float16, but a is float32": lambda: ops.elemwise_max(v, v.half()),
-            "on different devices": lambda: ops.copy_vector(v.to("meta"), v),
+            "but x is on meta": lambda: ops.copy_vector(v.to("meta"), v),
+            "b is on meta": lambda: ops.elemwise_max(v, v.to("meta")),
             "x is empty": lambda: ops.reduce_min(v[:0]),
             "x has 18 elements, too few": lambda: ops.add_striped_batch(m, v, 7, 3),
             "stripe = 4611686018427387904": lambda: ops.add_striped_batch(m, v, 2**62, 5),
