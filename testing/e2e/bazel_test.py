@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import uuid
 from pathlib import Path
 
@@ -78,8 +79,21 @@ py_device_test(name = "hangs", srcs = ["hangs_test.py"], devices = ["cpu"], tags
 GPU_TARGETS = ["linalg_cuda", "linalg_cuda_magma", "linalg_cuda_gpus_ge_2"]
 
 
+@pytest.fixture
+def workspace(shared_workspace):
+    """Puts back what a test changes; starting Bazel anew for each would take too long."""
+    files = {
+        path: path.read_text() for name in ("WORKSPACE", "pretend_gpu.py") for path in [shared_workspace.folder / name]
+    }
+    yield shared_workspace
+    for path, text in files.items():
+        path.write_text(text)
+    for package in ("bad", "agree", "words"):
+        shutil.rmtree(shared_workspace.folder / package, ignore_errors=True)
+
+
 @pytest.fixture(scope="module")
-def workspace(tmp_path_factory):
+def shared_workspace(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bazel")
     pools = {"gpus>=2": {"pool": "many"}, "gpu": {"pool": "one"}}
     arguments = f'plugins = ["//:pretend_gpu"], pools = {json.dumps(pools)}, driver_folder = "{folder}/driver"'
@@ -195,7 +209,6 @@ def test_a_bad_rule_fails_at_load_time(workspace, attributes, error):
     build = workspace.folder / "bad" / "BUILD"
     processes.write(build.parent, {"BUILD": f'{LOAD}py_device_test(name = "a", srcs = ["a.py"], {attributes})'})
     result = workspace.bazel("query", "//bad:all")
-    build.unlink()
     assert result.returncode and error in result.stdout
 
 
@@ -237,3 +250,19 @@ def test_a_bad_profile_is_refused(workspace):
     assert (
         "Did you mean 'magma'" in workspace.bazel("query", "//main:all", "--repo_env=DEVTEST_HARDWARE=bad.json").stdout
     )
+
+
+def test_a_change_to_what_a_plugin_imports_is_noticed(workspace):
+    build = f'{LOAD}py_device_test(name = "a", srcs = ["a.py"], devices = ["cpu"], requires = ["second"])'
+    processes.write(workspace.folder, {"words/BUILD": build, "pretend_gpu.py": "import words.more"})
+    for word, code in [("first", 7), ("second", 0)]:
+        processes.write(
+            workspace.folder, {"words/more.py": f"import devtest; devtest.register_requirement({word!r}, bool)"}
+        )
+        assert workspace.bazel("query", "//words:all").returncode == code
+
+
+def test_a_pool_that_no_test_can_reach_is_refused(workspace):
+    file = workspace.folder / "WORKSPACE"
+    file.write_text(file.read_text().replace("pools = {", 'pools = {"cuda": {}, '))
+    assert 'pool for "gpus>=2": put it before "cuda"' in workspace.bazel("query", "//main:all").stdout

@@ -1,7 +1,7 @@
 """@devtest_hardware: the machine that Bazel plans for, and a fingerprint that keys cached results."""
 
 load(":python_repository.bzl", "find_python")
-load(":requirement.bzl", "BUILT_IN_TERMS", "parse")
+load(":requirement.bzl", "BUILT_IN_TERMS", "implies", "parse")
 
 _BUILT_IN_DEVICES = ["cpu", "cuda", "meta"]
 
@@ -51,23 +51,36 @@ def _watch_driver(ctx):
 def _plugin_module(label):
     return ".".join([part for part in (label.package.replace("/", "."), label.name) if part])
 
+def _doctor(ctx, python, arguments, plugins):
+    root = ctx.path(Label("//devtest:BUILD.bazel")).dirname.dirname
+    environment = {"DEVTEST_PLUGINS": ",".join(plugins), "PYTHONPATH": "%s:%s" % (root, ctx.workspace_root)}
+    profile = _run(ctx, [python, "-P", ctx.path(Label(":probe.py")), "sources.txt", "--json"] + arguments, environment)
+    for file in ctx.read("sources.txt").splitlines():
+        ctx.watch(file)
+    return profile
+
 def _profile(ctx, python, stored, has_torch):
-    """Python checks a stored profile too, so that its format is read in one place."""
-    package = ctx.path(Label("//devtest:BUILD.bazel")).dirname
-    ctx.watch_tree(package.get_child("hardware"))
-    command = [python, "-P", "-m", "devtest", "doctor", "--json"]
-    environment = {"DEVTEST_PLUGINS": "", "PYTHONPATH": "%s:%s" % (package.dirname, ctx.workspace_root)}
     if stored:
-        path = ctx.workspace_root.get_child(stored.replace("~", ctx.getenv("HOME", "~"), 1) if stored.startswith("~/") else stored)
+        path = ctx.workspace_root.get_child(ctx.getenv("HOME", "~") + stored[1:] if stored.startswith("~/") else stored)
         ctx.watch(path)
-        return _run(ctx, command + ["--profile", path], environment)
+
+        # Python checks it, so that its format is read in one place.
+        return _doctor(ctx, python, ["--profile", path], [])
     if not has_torch:
         # torch comes from runfiles, which cannot be asked now: nothing is skipped, and each test checks for itself.
         return {"details": {}, "devices": [], "facts": None, "requirements": {}}
-    modules = [_plugin_module(Label(plugin)) for plugin in ctx.attr.plugins]
-    for module in modules:
-        ctx.watch(ctx.workspace_root.get_child(module.replace(".", "/") + ".py"))
-    return _run(ctx, command, environment | {"DEVTEST_PLUGINS": ",".join(modules)})
+    return _doctor(ctx, python, [], [_plugin_module(Label(plugin)) for plugin in ctx.attr.plugins])
+
+def _check_pools(keys, devices, terms):
+    for index, key in enumerate(keys):
+        if key in devices:
+            continue
+        requirement = parse(key, terms)
+        if requirement.error:
+            fail("devtest: a pool is for a device (%s) or a requirement: %s" % (", ".join(devices), requirement.error))
+        for earlier in keys[:index]:
+            if earlier == requirement.about if earlier in devices else implies(requirement, parse(earlier, terms)):
+                fail("devtest: no test can reach the pool for %r: put it before %r." % (key, earlier))
 
 def _gpu_slots(ctx):
     text = ctx.getenv("DEVTEST_GPU_SLOTS", "").strip()
@@ -84,9 +97,7 @@ def _hardware_repository_impl(ctx):
     terms = BUILT_IN_TERMS | profile["requirements"]
     devices = _BUILT_IN_DEVICES + profile["devices"]
     pools = json.decode(ctx.attr.pools)
-    for key, _ in pools:
-        if key not in devices and parse(key, terms).error:
-            fail("devtest: a pool is for a device (%s) or a requirement: %s" % (", ".join(devices), parse(key, terms).error))
+    _check_pools([key for key, _ in pools], devices, terms)
     machine = {
         "absent_devices": [name for name in devices if name + "_problem" in profile["details"]],
         "devices": devices,
