@@ -89,7 +89,9 @@ def _open(actual: Any, expected: Any, options: Options) -> tuple[Problem, Iterab
         both = isinstance(actual, TENSORS) and isinstance(expected, TENSORS)
         if both and (problem := differs("shape", tuple(actual.shape), tuple(expected.shape))):
             return problem, ()
-        actual, expected = (to_lists(densified(x)) if isinstance(x, TENSORS) else x for x in (actual, expected))
+        if both and (problem := differs("dtype.names", _field_names(actual), _field_names(expected))):
+            return problem, ()
+        actual, expected = _elements(actual), _elements(expected)
     if _is_nested(actual) != _is_nested(expected) and (_is_sequence(actual) or _is_sequence(expected)):
         actual, expected = (x.unbind() if _is_nested(x) else x for x in (actual, expected))
 
@@ -103,7 +105,10 @@ def _open(actual: Any, expected: Any, options: Options) -> tuple[Problem, Iterab
         if type(actual) is not type(expected):
             return differs("type", type(actual), type(expected)), ()
         names = [field.name for field in dataclasses.fields(actual) if field.compare]
-        return None, ((name, getattr(actual, name), getattr(expected, name)) for name in names)
+        # A field with init=False may never have been set.
+        left, right = ([name for name in names if hasattr(record, name)] for record in (actual, expected))
+        children = ((name, getattr(actual, name), getattr(expected, name)) for name in left if name in right)
+        return differs("fields that are set", left, right), children
     return compare_leaves(actual, expected, options), ()
 
 
@@ -129,6 +134,17 @@ def _as_array(value: Any, options: Options) -> Any:
 def _holds_objects(value: object) -> bool:
     """Whether it is an array whose elements must be taken one by one. Masked elements become None."""
     return isinstance(value, np.ndarray) and (not has_torch_dtype(value) or _is_masked(value))
+
+
+def _field_names(values: Any) -> tuple[str, ...] | None:
+    return getattr(values.dtype, "names", None)
+
+
+def _elements(value: Any) -> Any:
+    """Those of a tensor or array, as nested lists or one level down."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "mM" and not _is_masked(value):
+        return list(value) if value.ndim else value[()]  # tolist() would drop the unit, and turn NaT into None
+    return to_lists(densified(value)) if isinstance(value, TENSORS) else value
 
 
 def _is_masked(array: Any) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from devtest.compare import device
+from devtest.compare import device, subnormals
 from devtest.compare.mismatches import Mismatches, Sample
 from devtest.compare.reading import Dense, needs_copy, read, stored, strides_of, to_lists, unpacked
 from devtest.compare.rule import Rule
@@ -21,6 +21,9 @@ def find_mismatches(actual: Dense, expected: Dense, rule: Rule) -> Mismatches | 
     """How two tensors or arrays of one shape differ under `rule`, or None if they match."""
     if actual.shape != expected.shape:
         raise ValueError(f"the shapes must match, but are {tuple(actual.shape)} and {tuple(expected.shape)}")
+    if subnormals.are_flushed():
+        with subnormals.kept():
+            return survey(actual, expected, rule)
     return None if passes_at_a_glance(actual, expected, rule) else survey(actual, expected, rule)
 
 
@@ -45,7 +48,7 @@ def _compare_scalars(actual: Dense, expected: Dense, rule: Rule) -> Mismatches |
     if _regions(actual, expected, rule):
         left, right = (to_lists(values, flat=True)[0] for values in (actual, expected))
         if not rule.accepts(left, right):
-            return Mismatches.of_samples([Sample((), left, right)], 1)
+            return Mismatches.of_samples([Sample((), left, right)], 1, rule)
     return None
 
 

@@ -15,10 +15,10 @@ from devtest.compare.engine import find_mismatches
 from devtest.compare.messages import Dtypes, describe, show
 from devtest.compare.mismatches import Mismatches, Sample
 from devtest.compare.options import Options
-from devtest.compare.patterns import unravel
 from devtest.compare.reading import QUANTIZED_STORAGE, Dense, dtype_of, to_lists
 from devtest.compare.rule import Number, Rule
 from devtest.compare.tensor_pairs import check_holds_values, compare_tensors, densified, differs, explain, is_meta
+from devtest.compare.tiles import unravel
 
 # What is wrong. A function puts off the wording, which a long list of bad numbers would mostly not show.
 Problem = str | Callable[[], str] | None
@@ -63,7 +63,7 @@ def _compare_numbers(actual: Number, expected: Number, options: Options) -> Prob
 def _judge_numbers(actual: Number, expected: Number, rule: Rule, dtypes: Dtypes) -> Problem:
     if rule.accepts(actual, expected):
         return None
-    return functools.partial(describe, Mismatches.of_samples([Sample((), actual, expected)], 1), rule, dtypes)
+    return functools.partial(describe, Mismatches.of_samples([Sample((), actual, expected)], 1, rule), rule, dtypes)
 
 
 def _compare_with_literal(tensor: Dense, literal: Any, tensor_is_actual: bool, options: Options) -> Problem:
@@ -105,7 +105,7 @@ def _compare_with_literal(tensor: Dense, literal: Any, tensor_is_actual: bool, o
 def _mismatches_one_by_one(pairs: list[tuple[Any, ...]], shape: Sequence[int], rule: Rule) -> Mismatches | None:
     """For numbers that no array can hold."""
     bad = [Sample(unravel(at, shape), *pair) for at, pair in enumerate(pairs) if not rule.accepts(*pair)]
-    return Mismatches.of_samples(bad, len(pairs)) if bad else None
+    return Mismatches.of_samples(bad, len(pairs), rule) if bad else None
 
 
 def _storage_values(storage: Any) -> torch.Tensor:

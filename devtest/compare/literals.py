@@ -41,7 +41,10 @@ def to_number(value: Any) -> Number:
     if isinstance(value, decimal.Decimal) or (isinstance(value, np.floating) and value.itemsize > 8):
         is_finite = value.is_finite() if isinstance(value, decimal.Decimal) else np.isfinite(value)
         return Fraction(*value.as_integer_ratio()) if is_finite else float(value)
-    if isinstance(value, np.generic) and not isinstance(value, np.complexfloating):
+    if isinstance(value, np.clongdouble):
+        if any(np.isfinite(part) and part != float(part) for part in (value.real, value.imag)):
+            raise TypeError(f"{value!r} has more digits than a complex128: compare its real and imag apart")
+    elif isinstance(value, np.generic):
         return value.item()  # type: ignore[no-any-return]
     if isinstance(value, int):
         return int(value)
@@ -56,7 +59,7 @@ def flatten(nested: Sequence[Any], shape: Sequence[int]) -> list[Number] | None:
     """The numbers of nested sequences in order, or None if they are not all numbers or do not have `shape`."""
     level: list[Any] = [nested]
     for size in shape:
-        rows = [to_lists(row) if isinstance(row, torch.Tensor | np.ndarray) else row for row in level]
+        rows = [to_lists(row) if _holds_values(row) else row for row in level]
         if not rows or not all(is_sequence(row) and len(row) == size for row in rows):
             return None
         level = list(itertools.chain.from_iterable(rows))
@@ -83,7 +86,14 @@ def apparent_shape(nested: Any) -> list[int]:
 def _is_one_number(item: object) -> bool:
     if isinstance(item, np.ndarray):
         return item.size == 1 and item.dtype.kind in "biufc"
-    return isinstance(item, torch.Tensor) and item.numel() == 1
+    return isinstance(item, torch.Tensor) and _holds_values(item) and item.numel() == 1
+
+
+def _holds_values(item: object) -> bool:
+    """Whether it is a tensor or array that `to_lists` reads truly."""
+    if isinstance(item, np.ndarray):
+        return item.dtype.kind not in "mM"
+    return isinstance(item, torch.Tensor) and not (item.is_meta or item.is_nested)
 
 
 def to_exact_array(numbers: list[Number]) -> Array | None:

@@ -74,7 +74,7 @@ def _advice(found: Mismatches, rule: Rule) -> Iterator[str]:
     if all(isinstance(sample.actual, bool) or isinstance(sample.expected, bool) for sample in found.worst):
         return
     needed = {name: passing_tolerance(found, rule, name) for name in ("atol", "rtol")}
-    if choices := [f"{name}={value:.2g}" for name, value in needed.items() if value is not None]:
+    if choices := [f"{name}={value:g}" for name, value in needed.items() if value is not None]:
         yield f"{'The finite values would' if found.specials else 'Would'} pass with {', or with '.join(choices)}."
 
 

@@ -59,7 +59,7 @@ class Options:
                 object.__setattr__(self, name, _amount(shown, value))
         if self.outliers >= 1 and not isinstance(self.outliers, int):
             raise ValueError(f"outliers is a count (an int) or a share below 1, but is {self.outliers!r}")
-        if isinstance(self.equal_nan, str) and self.equal_nan != "relaxed":
+        if getattr(self.equal_nan, "ndim", 0) or self.equal_nan not in (True, False, None, "relaxed"):
             raise ValueError(f'equal_nan must be True, False or "relaxed", but is {self.equal_nan!r}')
 
     def rule(self, actual: torch.dtype, expected: torch.dtype) -> Rule:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from devtest.compare.tiles import SHORT_ROW, longest_last, memory_order
+from devtest.compare.tiles import SHORT_ROW, longest_last, memory_order, unravel
 from devtest.compare.verdicts import Array
 
 _LISTED = 4
@@ -166,14 +166,6 @@ def _nouns(axis: int, dimensions: int) -> tuple[str, str, str]:
         noun = "column" if axis == dimensions - 1 else "row"
         return noun, noun + "s", f" (dimension {axis})" * (dimensions > 2)
     return "index", "indices", f" of dimension {axis}"
-
-
-def unravel(position: int, shape: Sequence[int]) -> tuple[int, ...]:
-    index = []
-    for size in reversed(shape):
-        position, offset = divmod(position, size)
-        index.append(offset)
-    return tuple(reversed(index))
 
 
 def find_pattern(mask: Array) -> str | None:

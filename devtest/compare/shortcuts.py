@@ -119,9 +119,11 @@ def _within_atol(actual: torch.Tensor, expected: torch.Tensor, rule: Rule) -> bo
     if torch._C._are_functorch_transforms_active() or (flat := _flattened(actual, expected)) is None:
         return False
     screen = screen_for(rule, FLOAT32, FLOAT32)
+    if not screen.atol:  # torch's threads may flush a subnormal difference to zero
+        return False
     # A look at the end, where mistakes gather, tells whether this is worth trying.
     left, right = (to_array(values)[-_PROBE:] for values in flat)
-    if screen.is_equality or screen.look(left, right)[1] > ABSOLUTE:
+    if screen.look(left, right)[1] > ABSOLUTE:
         return False
     buffers = scratch.borrow()
     distance = torch.from_numpy(buffers.array("threaded", (actual.numel(),), FLOAT32))

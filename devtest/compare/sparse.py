@@ -1,21 +1,27 @@
 """Compares sparse tensors by the values they stand for, without making them dense."""
 
+import functools
 import math
 
 import torch
 
-from devtest.compare.engine import find_mismatches
+from devtest.compare.engine import COPIED_REGION, find_mismatches
 from devtest.compare.mismatches import Index, Mismatches
-from devtest.compare.patterns import unravel
 from devtest.compare.rule import Rule
+from devtest.compare.tiles import unravel
 from devtest.tensors.formats import SIGNED_OF_SIZE
 
 LAYOUTS = frozenset((torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc))
+_BY_ROWS = (torch.sparse_csr, torch.sparse_bsr)
+_BLOCKED = (torch.sparse_bsr, torch.sparse_bsc)
 
 
 def find_sparse_mismatches(actual: torch.Tensor, expected: torch.Tensor, rule: Rule) -> Mismatches | None:
     if not actual.numel():
         return None
+    if _store_the_same_places(actual, expected):
+        found = find_mismatches(_values(actual), _values(expected), rule)
+        return found and found.relocated(functools.partial(_place_of, actual), actual.numel())
     shape = tuple(actual.shape)
     sparse_dims = len(shape) - min(actual.dense_dim(), expected.dense_dim())
     left_keys, left = _entries(actual, sparse_dims)
@@ -31,6 +37,57 @@ def find_sparse_mismatches(actual: torch.Tensor, expected: torch.Tensor, rule: R
 
     found = find_mismatches(left, right, rule)
     return found and found.relocated(locate, math.prod(shape))
+
+
+def _indices(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    if tensor.is_sparse:
+        return (tensor._indices(),)
+    if tensor.layout in _BY_ROWS:
+        return tensor.crow_indices(), tensor.col_indices()
+    return tensor.ccol_indices(), tensor.row_indices()
+
+
+def _values(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach()._values() if tensor.is_sparse else tensor.detach().values()
+
+
+def _store_the_same_places(actual: torch.Tensor, expected: torch.Tensor) -> bool:
+    """Whether the stored values pair up as they lie, each for a place of its own. It takes bounded memory."""
+    left, right = _indices(actual), _indices(expected)
+    is_batched = not actual.is_sparse and left[0].ndim > 1
+    if is_batched or actual.layout != expected.layout or actual.device != expected.device:
+        return False
+    if _values(actual).shape != _values(expected).shape or not all(map(torch.equal, left, right)):
+        return False
+    count = left[-1].shape[-1]
+    for start in range(0, count - 1, COPIED_REGION):
+        # Each entry must come after the one before it, in dictionary order.
+        rises = torch.zeros((), dtype=torch.bool, device=actual.device)
+        for axis in reversed(_coordinates(actual, start, min(start + COPIED_REGION + 1, count))):
+            rises = (axis[1:] > axis[:-1]) | ((axis[1:] == axis[:-1]) & rises)
+        if not rises.all():
+            return False
+    return True
+
+
+def _coordinates(tensor: torch.Tensor, start: int, stop: int) -> list[torch.Tensor]:
+    """Those of a run of stored entries or blocks, the compressed dimension first."""
+    if tensor.is_sparse:
+        return list(tensor._indices()[:, start:stop])
+    starts, plain = _indices(tensor)
+    entries = torch.arange(start, stop, dtype=starts.dtype, device=starts.device)
+    return [torch.searchsorted(starts.contiguous(), entries, right=True) - 1, plain[start:stop]]
+
+
+def _place_of(tensor: torch.Tensor, stored: Index) -> Index:
+    """Where an element of the stored values lies in the tensor."""
+    place, rest = [int(axis) for axis in _coordinates(tensor, stored[0], stored[0] + 1)], stored[1:]
+    if not tensor.is_sparse and tensor.layout not in _BY_ROWS:
+        place.reverse()
+    if tensor.layout in _BLOCKED:
+        block = _values(tensor).shape[1:3]
+        place, rest = [place[axis] * block[axis] + rest[axis] for axis in (0, 1)], rest[2:]
+    return (*place, *rest)
 
 
 def to_dense(tensor: torch.Tensor) -> torch.Tensor:
@@ -74,14 +131,10 @@ def _stored_coo(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def _stored_compressed(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    by_rows = tensor.layout in (torch.sparse_csr, torch.sparse_bsr)
-    starts, plain = (
-        (tensor.crow_indices(), tensor.col_indices()) if by_rows else (tensor.ccol_indices(), tensor.row_indices())
-    )
+    by_rows, (starts, plain) = tensor.layout in _BY_ROWS, _indices(tensor)
     values, batch_dims = tensor.values(), starts.ndim - 1
     height, width = tensor.shape[batch_dims : batch_dims + 2]
-    is_blocked = tensor.layout in (torch.sparse_bsr, torch.sparse_bsc)
-    block_height, block_width = values.shape[batch_dims + 1 : batch_dims + 3] if is_blocked else (1, 1)
+    block_height, block_width = values.shape[batch_dims + 1 : batch_dims + 3] if tensor.layout in _BLOCKED else (1, 1)
 
     def count(size: int) -> torch.Tensor:
         return torch.arange(size, device=values.device)

@@ -9,12 +9,11 @@ import numpy as np
 
 from devtest.compare import scratch
 from devtest.compare.mismatches import Index, Mismatches
-from devtest.compare.patterns import unravel
 from devtest.compare.reading import BFLOAT16, FLOAT32, widened
 from devtest.compare.rule import Rule
 from devtest.compare.screen import EQUALITY, Screen, Sorting, screen_for
 from devtest.compare.tally import Tally
-from devtest.compare.tiles import Order, Tile, memory_order, rearranged, tiles, working_order
+from devtest.compare.tiles import Order, Tile, memory_order, rearranged, tiles, unravel, working_order
 from devtest.compare.verdicts import Array
 
 # The screen goes back to its cheapest test after this many tiles, in case the need for more was local.

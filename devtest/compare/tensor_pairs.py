@@ -1,7 +1,5 @@
 """Compares two tensors or arrays: first their attributes, then their values."""
 
-import bisect
-import itertools
 import sys
 from typing import Any
 
@@ -10,9 +8,9 @@ import torch
 from devtest.compare import sparse
 from devtest.compare.engine import find_mismatches, survey
 from devtest.compare.messages import Dtypes, describe
-from devtest.compare.mismatches import Index, Mismatches
+from devtest.compare.mismatches import Mismatches
+from devtest.compare.nested import find_nested_mismatches
 from devtest.compare.options import Options
-from devtest.compare.patterns import unravel
 from devtest.compare.reading import READABLE, Dense, dtype_of, strides_of
 from devtest.compare.rule import Rule
 from devtest.compare.shortcuts import passes_at_a_glance
@@ -132,24 +130,8 @@ def _compare_nested(actual: torch.Tensor, expected: torch.Tensor, rule: Rule, op
     for number, (one, other) in enumerate(zip(left, right, strict=True)):
         if problem := differs(f"[{number}].shape", one.shape, other.shape):
             return problem
-    if not left:
-        return None
-    starts = [0, *itertools.accumulate(component.numel() for component in left)]
-
-    def locate(index: Index) -> Index:
-        number = bisect.bisect_right(starts, index[0]) - 1
-        return (number, *unravel(index[0] - starts[number], left[number].shape))
-
-    found = find_mismatches(_packed(actual, left), _packed(expected, right), rule)
     shape = actual.shape if actual.layout == torch.jagged else (len(left),)
-    return explain(found and found.relocated(locate, starts[-1]), rule, (actual.dtype, expected.dtype), shape, options)
-
-
-def _packed(nested: torch.Tensor, components: tuple[torch.Tensor, ...]) -> torch.Tensor:
-    """All values in order: without a copy, unless there are holes between the components."""
-    if nested.is_contiguous() and (values := nested.detach().values()).numel() == sum(map(torch.numel, components)):
-        return values.reshape(-1)
-    return torch.cat([component.reshape(-1) for component in components])
+    return explain(find_nested_mismatches(left, right, rule), rule, (actual.dtype, expected.dtype), shape, options)
 
 
 def _compare_distributed(actual: Any, expected: Any, distributed_type: type, options: Options) -> str | None:

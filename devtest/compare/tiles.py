@@ -42,6 +42,14 @@ def _grow(extents: list[int], shape: Sequence[int], order: Order, limit: int, si
         size *= extents[axis]
 
 
+def unravel(position: int, shape: Sequence[int]) -> tuple[int, ...]:
+    index = []
+    for size in reversed(shape):
+        position, offset = divmod(position, size)
+        index.append(offset)
+    return tuple(reversed(index))
+
+
 def working_order(actual: Array, expected: Array) -> Order:
     """The order of axes to compute in. numpy pays for every row, so the last axis should be long."""
     shape = actual.shape

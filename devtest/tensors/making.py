@@ -14,6 +14,7 @@ rand_like = torch.rand_like
 randn_like = torch.randn_like
 
 _INT64 = integer_range(torch.int64)
+_RANKS: dict[torch.memory_format | None, int] = {torch.channels_last: 4, torch.channels_last_3d: 5}
 
 
 def make_tensor(
@@ -45,6 +46,12 @@ def make_tensor(
         raise TypeError(f"make_tensor makes bool, integer, floating and complex tensors, but dtype is {dtype!r}")
     if noncontiguous and memory_format is not None:
         raise ValueError("noncontiguous and memory_format are mutually exclusive: leave one out")
+    if generator is not None and not isinstance(generator, torch.Generator):
+        raise TypeError(
+            f"generator must be a torch.Generator, such as torch.Generator().manual_seed(0), but is {generator!r}"
+        )
+    if (rank := _RANKS.get(memory_format, len(sizes))) != len(sizes):
+        raise ValueError(f"{memory_format} needs {rank} dimensions, but the shape is {tuple(sizes)}")
     if requires_grad and is_integral(dtype):
         raise ValueError(f"requires_grad=True needs a floating or complex dtype, but dtype is {dtype}")
     low = _bound("low", low, -9)
@@ -67,7 +74,7 @@ def make_tensor(
 
 
 def _sizes(shape: Sequence[Any]) -> list[int]:
-    if len(shape) == 1 and isinstance(shape[0], Sequence):
+    if len(shape) == 1 and (isinstance(shape[0], Sequence) or getattr(shape[0], "ndim", 0) == 1):
         shape = shape[0]
     try:
         sizes = [operator.index(size) for size in shape]
@@ -81,7 +88,7 @@ def _sizes(shape: Sequence[Any]) -> list[int]:
 def _bound(name: str, value: Any, default: int) -> float:
     if value is None:
         return default
-    number: float = value.item() if hasattr(value, "item") else value
+    number: float = value.item() if hasattr(value, "item") and math.prod(value.shape) == 1 else value
     if not hasattr(number, "as_integer_ratio"):
         raise TypeError(f"{name} must be a real number, but is {value!r}")
     if number != number:

@@ -1,5 +1,6 @@
 """Unusual tensors, and unusual states of the process."""
 
+import dataclasses
 import gc
 import itertools
 import subprocess
@@ -17,6 +18,7 @@ from torch.utils._pytree import tree_map_only
 import devtest
 from devtest import assert_close, get_all_dtypes, get_all_qint_dtypes, make_non_contiguous, make_tensor
 from devtest.compare import assert_equal, engine
+from devtest.compare.rule import Rule
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SIZES = [6, 3000, 20_000, 600_000]
@@ -322,3 +324,61 @@ def test_importing_loads_no_more_of_torch():
     )
     root = Path(devtest.__file__).parent.parent
     assert subprocess.check_output([sys.executable, "-c", program], cwd=root, text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64, torch.complex64], ids=str)
+def test_a_subnormal_is_no_zero_while_the_cpu_flushes_them(size, dtype):
+    expected = torch.zeros(size, dtype=dtype)
+    actual, subnormal = expected.clone(), torch.finfo(dtype).smallest_normal / 4
+    actual[1] = subnormal
+    number = sys.float_info.min / 4
+    if not torch.set_flush_denormal(True):
+        pytest.skip("this CPU cannot flush")
+    try:
+        assert f"1 / {size}" in failure(actual, expected, atol=0)
+        assert engine.find_mismatches(actual, expected, Rule()).count == 1
+        failure([number], [0.0], atol=0)
+        assert number * 2 == 0  # the setting is back
+    finally:
+        torch.set_flush_denormal(False)
+
+
+def test_times_keep_their_units():
+    assert_close(np.array([[1]], "M8[s]"), np.array([[10**9]], "M8[ns]"))
+    assert "[0]" in failure(np.array([1], "M8[ns]"), np.array([1], "M8[ps]"))
+    failure(np.array(1, "m8[ns]"), np.array(1, "m8[ps]"))
+    failure(np.array(["NaT"], "M8[s]"), [None])
+    failure(torch.ones(1, 1), [np.array([1], "m8[ns]")])
+
+
+def test_structured_arrays_need_the_same_fields():
+    assert_close(np.zeros(2, [("a", "f4")]), np.zeros(2, [("a", "f4")]))
+    assert "('a',) != ('b',)" in failure(np.zeros(2, [("a", "f4")]), np.zeros(2, [("b", "f4")]))
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 60, reason="no extended precision")
+def test_a_long_complex_number_is_not_rounded_to_a_pass():
+    one = np.ones(1, np.clongdouble)
+    assert_close(one, one.copy())
+    with pytest.raises(TypeError, match="real and imag"):
+        assert_close(one + 2.0**-60, one, rtol=0, atol=0)
+
+
+def test_a_list_of_meta_tensors_does_not_match_data():
+    failure(torch.ones(1, 2), [torch.ones(2, device="meta")])
+    failure(torch.ones(1), [torch.ones((), device="meta")])
+
+
+def test_a_field_that_was_never_set():
+    record = dataclasses.make_dataclass("Record", ["x", ("y", int, dataclasses.field(init=False))])
+    assert_close(record(1), record(1))
+    filled = record(1)
+    filled.y = 2
+    assert "['x'] != ['x', 'y']" in failure(record(1), filled)
+
+
+@pytest.mark.parametrize("flag", [torch.tensor([True, False]), 1e-5, "False"], ids=str)
+def test_equal_nan_must_be_a_flag(flag):
+    with pytest.raises(ValueError, match="equal_nan"):
+        assert_close(1.0, 1.0, equal_nan=flag)

@@ -161,3 +161,20 @@ def test_make_non_contiguous(shape):
         assert copy.is_contiguous() == (source.numel() < 2)
         assert not copy.requires_grad
         assert copy.untyped_storage() is not source.untyped_storage()
+
+
+@pytest.mark.parametrize(
+    ("error", "options"),
+    [
+        (TypeError, {"generator": 0}),
+        (TypeError, {"low": torch.tensor([1, 2])}),
+        (ValueError, {"memory_format": torch.channels_last}),
+    ],
+)
+def test_a_wrong_argument_is_named(error, options):
+    with pytest.raises(error, match=r"generator|low|channels_last"):
+        make_tensor(2, dtype=torch.float32, device="cpu", **options)
+
+
+def test_a_shape_may_be_a_vector():
+    assert make_tensor(torch.tensor([2, 3]), dtype=torch.float32, device="cpu").shape == (2, 3)

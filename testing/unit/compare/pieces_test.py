@@ -1,0 +1,89 @@
+"""Sparse and nested tensors, which are compared piece by piece."""
+
+import math
+from fractions import Fraction
+
+import pytest
+import torch
+from torch.profiler import profile
+
+from devtest import assert_close
+from devtest.compare import engine, nested, sparse
+from devtest.compare.rule import Rule
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def test_jagged_components_pair_up_however_they_are_stored():
+    values, offsets = torch.arange(10.0).view(2, 5), torch.tensor([0, 2, 5])
+    jagged = torch.nested.nested_tensor_from_jagged(values, offsets, jagged_dim=2)
+    assert_close(jagged, torch.nested.nested_tensor([values[:, :2], values[:, 2:]]), check_layout=False)
+    same_memory = torch.nested.nested_tensor([torch.arange(4.0).view(2, 2), torch.arange(4.0, 10).view(2, 3)])
+    with pytest.raises(AssertionError, match="5 / 10"):
+        assert_close(jagged, same_memory, check_layout=False)
+
+
+def test_batches_of_components_add_up(monkeypatch):
+    monkeypatch.setattr(nested, "COPIED_REGION", 12)
+    generator = torch.Generator().manual_seed(0)
+    expected = [torch.randn(rows, 2, generator=generator) for rows in (0, 3, 2, 20, 1, 0, 4, 5)]
+    actual = [component + torch.randn(component.shape, generator=generator) for component in expected]
+    actual[2][1, 0] = actual[7][0, 0] = math.nan
+    rule = Rule(0.5, 0.1)
+    found = nested.find_nested_mismatches(actual, expected, rule)
+    whole = engine.find_mismatches(torch.cat(actual), torch.cat(expected), rule)
+    assert (found.count, found.total) == (whole.count, whole.total)
+    assert [(group.count, group.example.index) for group in found.specials] == [(2, (2, 1, 0))]
+    assert [sample.actual for sample in found.worst] == [sample.actual for sample in whole.worst]
+    assert all(actual[sample.index[0]][sample.index[1:]] == sample.actual for sample in found.worst)
+
+
+def test_advice_covers_numbers_that_no_array_holds():
+    # The largest errors are not the furthest past the tolerance.
+    expected = [Fraction(10**6 + at) for at in range(6)] + [Fraction(1), Fraction(1000)]
+    actual = torch.tensor([10**6 + at + 10_002 for at in range(6)] + [20, 1500])
+    with pytest.raises(AssertionError, match="Would pass with atol=500,"):
+        assert_close(actual, expected, rtol=0.01, atol=0)
+
+
+@pytest.mark.parametrize("layout", sorted(sparse.LAYOUTS, key=str), ids=str)
+@pytest.mark.parametrize("dense_dim", [0, 1])
+def test_entries_at_the_same_places_are_compared_where_they_lie(monkeypatch, layout, dense_dim):
+    monkeypatch.setattr(sparse, "COPIED_REGION", 3)
+    monkeypatch.delattr(sparse, "_entries")
+    expected = torch.ones((6, 9, 2)[: 2 + dense_dim])
+    expected[2:4] = expected[:, :3] = 0
+    actual, index = expected.clone(), (5, 7, 1)[: 2 + dense_dim]
+    actual[index] = 2
+    blocks = (2, 3) if layout in (torch.sparse_bsr, torch.sparse_bsc) else None
+    pair = [x.to_sparse(layout=layout, blocksize=blocks, dense_dim=dense_dim) for x in (actual, expected)]
+    found = sparse.find_sparse_mismatches(*pair, Rule())
+    assert (found.count, found.total, found.worst[0].index) == (1, expected.numel(), index)
+
+
+@pytest.mark.parametrize("repeated", range(5))
+def test_entries_that_repeat_at_the_same_places_still_add_up(monkeypatch, repeated):
+    monkeypatch.setattr(sparse, "COPIED_REGION", 2)
+    columns = sorted([*range(5), repeated])
+    for make in (
+        lambda values: torch.sparse_coo_tensor([columns], values, (5,)),
+        lambda values: torch.sparse_csr_tensor([0, 6], columns, values, (1, 5), check_invariants=False),
+    ):
+        assert_close(make(torch.eye(6)[repeated]), make(torch.eye(6)[repeated + 1]))
+        with pytest.raises(AssertionError, match="1 / 5"):
+            assert_close(make(torch.full((6,), 0.75)), make(torch.zeros(6)), rtol=0, atol=1)
+
+
+def with_holes(values):
+    offsets = torch.arange(0, len(values) + 1, 2**13)
+    return torch.nested.nested_tensor_from_jagged(values, offsets, offsets.diff() - 1)
+
+
+@pytest.mark.parametrize("pack", [with_holes, torch.Tensor.to_sparse, torch.Tensor.to_sparse_csr])
+def test_no_allocation_grows_with_the_input(monkeypatch, pack):
+    for module in (nested, sparse):
+        monkeypatch.setattr(module, "COPIED_REGION", 2**16)
+    actual, expected = pack(torch.ones(2**19, 2)), pack(torch.full((2**19, 2), 2.0))
+    with profile(profile_memory=True) as run, pytest.raises(AssertionError):
+        assert_close(actual, expected)
+    assert 0 < max(event.cpu_memory_usage for event in run.events()) < 2**20
