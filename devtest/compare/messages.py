@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from devtest.compare.mismatches import Mismatches, Sample
-from devtest.compare.rule import Number, Real, Rule, exact_error
+from devtest.compare.rule import Number, Real, Rule, error
 from devtest.compare.screen import TIE
 from devtest.compare.verdicts import ROUNDING, Special
 from devtest.tensors.formats import FLOAT_FORMATS
@@ -22,8 +22,8 @@ _SPECIALS = {
     Special.NAN_IN_BOTH: "NaN in both",
     Special.INFINITY: "Unmatched infinities",
 }
-_NEAR_OVERFLOW = Fraction(2**1023)
-_ROOM = Fraction(1 + 4 * ROUNDING)
+_NEAR_OVERFLOW = 2.0**1023
+_ROOM = 1 + 4 * ROUNDING
 _LONGEST_INTEGER = 10**60
 _WIDE = decimal.Context(prec=40, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 _TWO_DIGITS_UP = decimal.Context(prec=2, rounding=decimal.ROUND_CEILING, Emax=_WIDE.Emax, Emin=_WIDE.Emin)
@@ -47,7 +47,7 @@ def describe(found: Mismatches, rule: Rule, dtypes: Dtypes, shape: Sequence[int]
         lines += [f"Expected {expected} but got {actual}.", f"Compared with {tolerances}"]
         if found.worst:
             errors = zip(("Absolute difference", "Relative difference", "Ulps"), _errors(sample, dtypes), strict=False)
-            lines += [f"{name}: {error}" for name, error in errors]
+            lines += [f"{name}: {amount}" for name, amount in errors]
     return "\n".join([*lines, *_advice(found, rule)])
 
 
@@ -80,10 +80,11 @@ def _advice(found: Mismatches, rule: Rule) -> Iterator[str]:
 
 def passing_tolerance(found: Mismatches, rule: Rule, name: str) -> float | None:
     """The least "atol" or "rtol" of two digits that passes all finite values, the other staying as it is."""
-    rtol, atol = map(Fraction, rule.floats)
-    errors = [exact_error(*pair) for sample in found.worst for pair in rule.parts(sample.actual, sample.expected)]
-    if any(max(error) > _NEAR_OVERFLOW for error in errors):
+    rtol, atol = rule.floats
+    exact = [error(*pair) for sample in found.worst for pair in rule.parts(sample.actual, sample.expected)]
+    if any(max(pair) > _NEAR_OVERFLOW for pair in exact):
         return None  # the ranking of such errors is not reliable
+    errors = [(float(distance), float(magnitude)) for distance, magnitude in exact]
     # An element that is not among the samples may be a little worse, unless the errors are small integers.
     is_whole = all(isinstance(sample.actual, int) and isinstance(sample.expected, int) for sample in found.worst)
     is_exact = is_whole and name == "atol" and not rtol and all(distance < 0.5 / TIE for distance, _ in errors)
@@ -97,8 +98,8 @@ def passing_tolerance(found: Mismatches, rule: Rule, name: str) -> float | None:
         needs = [(distance - atol) / magnitude for distance, magnitude in errors if magnitude]
     if not needs or not 0 < max(needs) < _NEAR_OVERFLOW:
         return None
-    need = max(needs) if is_exact else max(needs) * Fraction(1 + 2 * TIE)
-    return max(float(_TWO_DIGITS_UP.divide(need.numerator, need.denominator)), sys.float_info.min)
+    need = max(needs) if is_exact else max(needs) * (1 + 2 * TIE)
+    return max(float(_TWO_DIGITS_UP.create_decimal_from_float(need)), sys.float_info.min)
 
 
 def _share(count: int, total: int) -> str:
@@ -131,15 +132,20 @@ def show(value: Number, dtypes: Sequence[torch.dtype] = (torch.float64,)) -> str
 
 def _errors(sample: Sample, dtypes: Dtypes) -> tuple[str, ...]:
     """The absolute and relative error and, if there are floats, the error in ulps of the coarser dtype."""
-    distance, magnitude = exact_error(sample.actual, sample.expected)
+    distance, magnitude = error(sample.actual, sample.expected)
     is_whole = isinstance(sample.actual, int) and isinstance(sample.expected, int)
     absolute = show(distance) if is_whole else _amount(distance, 6)
     errors = (absolute, _amount(distance / magnitude, 3) if magnitude else "inf")
     formats = [FLOAT_FORMATS[dtype] for dtype in dtypes if dtype in FLOAT_FORMATS]
     if not formats:
         return errors
-    ulps = distance / Fraction(max(form.spacing(float(min(magnitude, _NEAR_OVERFLOW))) for form in formats))
-    return (*errors, _amount(ulps, 6 if ulps >= 1000 and ulps < 999_999 and ulps.denominator == 1 else 3))
+    spacing = max(form.spacing(float(min(magnitude, _NEAR_OVERFLOW))) for form in formats)
+    ulps = (
+        distance / spacing
+        if isinstance(distance, float) and spacing > 1e-200
+        else Fraction(distance) / Fraction(spacing)
+    )
+    return (*errors, _amount(ulps, 6 if 1000 <= ulps < 999_999 and ulps % 1 == 0 else 3))
 
 
 def _amount(value: Real, digits: int) -> str:

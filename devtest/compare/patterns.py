@@ -63,23 +63,25 @@ class Locator:
         if not count or not self._shape:
             return
         self._count += int(count)
-        if mask.ndim > 1:
-            self._add_flat(mask, origin)
-            mask = _with_long_rows(mask)
+        mask = _with_long_rows(mask) if mask.ndim > 1 else mask
         for axis, (spread, start) in enumerate(zip(self._axes, origin, strict=True)):
-            if spread is None or not spread.covers(start, mask.shape[axis]):
+            leads = axis == 0 and mask.ndim > 1
+            if leads or spread is None or not spread.covers(start, mask.shape[axis]):
                 others = tuple(other for other in range(mask.ndim) if other != axis)
                 hits = np.ones(mask.shape[axis], bool) if count == mask.size else _any(mask, others)
-                self._axes[axis] = Spread.of(hits, start).joined(spread)
+                here = Spread.of(hits, start)
+                self._axes[axis] = here.joined(spread)
+                if leads:
+                    self._add_flat(mask, origin, here.low - start, here.high - start)
         is_square = mask.ndim > 1 and self._shape[-1] == self._shape[-2] > 2
         if is_square and not self._diagonals[0] < 0 < self._diagonals[1]:
             self._add_diagonals(_any(mask, tuple(range(mask.ndim - 2))), origin[-1] - origin[-2])
 
-    def _add_flat(self, mask: Array, origin: Sequence[int]) -> None:
-        packed = mask.tobytes()
-        for position in (packed.find(1), packed.rfind(1)):
+    def _add_flat(self, mask: Array, origin: Sequence[int], first: int, last: int) -> None:
+        """`first` and `last` are the outermost hits along the first axis."""
+        for outer, inner in ((first, mask[first].tobytes().find(1)), (last, mask[last].tobytes().rfind(1))):
             flat = 0
-            for size, start, offset in zip(self._shape, origin, unravel(position, mask.shape), strict=True):
+            for size, start, offset in zip(self._shape, origin, (outer, *unravel(inner, mask.shape[1:])), strict=True):
                 flat = flat * size + start + offset
             self._flat = (min(self._flat[0], flat), max(self._flat[1], flat))
 

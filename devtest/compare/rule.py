@@ -78,6 +78,17 @@ def is_finite(value: Number) -> bool:
     return not isinstance(value, float | complex) or (math.isfinite(value.real) and math.isfinite(value.imag))
 
 
+def error(actual: Number, expected: Number) -> tuple[Real, Real]:
+    """As `exact_error`, but rounded to floats of ordinary size where it can be: they are thirty times quicker."""
+    if (isinstance(actual, int) and isinstance(expected, int)) or (
+        isinstance(actual, float) and isinstance(expected, float)
+    ):
+        distance, magnitude = abs(actual - expected), abs(expected)
+        if 1e-100 < distance < 1e100 and (not magnitude or 1e-100 < magnitude < 1e100):
+            return distance, magnitude
+    return exact_error(actual, expected)
+
+
 def exact_error(actual: Number, expected: Number) -> tuple[Fraction, Fraction]:
     """`|actual - expected|` and `|expected|` of finite numbers."""
     real = Fraction(expected.real)

@@ -8,7 +8,7 @@ import numpy as np
 
 from devtest.compare.rule import Rule
 from devtest.compare.scratch import Buffers
-from devtest.compare.verdicts import EXACT_INTEGERS, Array, fits_float64, same_values
+from devtest.compare.verdicts import Array, are_alike_integers, fits_float64, integer_distance, same_values
 
 # Each test costs more than the one before and clears more.
 EQUALITY, ABSOLUTE, FULL = range(3)
@@ -29,6 +29,10 @@ class Sorting:
     wrong: Array | None = None
     nans: int = 0
 
+    @property
+    def doubtful(self) -> int:
+        return self.settled.size - int(np.count_nonzero(self.settled))
+
 
 @dataclass(frozen=True)
 class Screen:
@@ -42,6 +46,8 @@ class Screen:
     safe_distance: float
     is_complex: bool
     is_equality: bool
+    subtracts_integers: bool
+    # Whether integers that `work` may not hold are converted to it before they are subtracted.
     has_wide_integers: bool
 
     @np.errstate(all="ignore")
@@ -49,8 +55,7 @@ class Screen:
         self, actual: Array, expected: Array, effort: int = ABSOLUTE, buffers: Buffers | None = None
     ) -> tuple[Array | None, int]:
         """Which elements are cleared (None for all), and the effort that this took. It skips tests below `effort`."""
-        same_kind = self.is_equality and actual.dtype == expected.dtype
-        if self.has_wide_integers and not (same_kind or (fits_float64(actual) and fits_float64(expected))):
+        if self.has_wide_integers and not (fits_float64(actual) and fits_float64(expected)):
             return np.zeros(actual.shape, bool), FULL
         left, right = (_parts(actual), _parts(expected)) if self.is_complex else (actual, expected)
         distance, allowed, cleared = _NO_BUFFERS if buffers is None else buffers.for_screen(left.shape, self.work)
@@ -59,8 +64,7 @@ class Screen:
             if all_set(cleared):
                 return None, EQUALITY
         if not self.is_equality:
-            distance = np.subtract(left, right, distance, dtype=self.work)
-            np.abs(distance, distance)
+            distance = self._distance(left, right, distance, buffers)
             if effort <= ABSOLUTE and distance.item(distance.argmax()) <= self.safe_distance:
                 return None, ABSOLUTE
             allowed = np.abs(right, allowed, dtype=self.work)
@@ -74,6 +78,18 @@ class Screen:
         if np.count_nonzero(cleared) < cleared.size * 0.99 or cleared.size < 2**12:
             cleared |= actual == expected if self.is_complex else same_values(actual, expected, self.rule)
         return None if all_set(cleared) else cleared, FULL
+
+    def _distance(self, actual: Array, expected: Array, out: Array | None, buffers: Buffers | None) -> Array:
+        """`|actual - expected|`, rounded once."""
+        if not self.subtracts_integers:
+            out = np.subtract(actual, expected, out, dtype=self.work)
+            np.abs(out, out)
+        elif out is None or buffers is None:
+            out = integer_distance(actual, expected).astype(self.work)
+        else:
+            spares = (buffers.array(name, actual.shape, actual.dtype) for name in ("most", "least"))
+            out[...] = integer_distance(actual, expected, *spares)
+        return out
 
     def _allowed(self, magnitude: Array, out: Array) -> Array:
         np.multiply(magnitude, self.rtol, out)
@@ -95,9 +111,12 @@ class Screen:
             return None
         past, limit, settled = buffers.for_screen(actual.shape, self.work)
         magnitude = np.abs(expected, buffers.array("magnitude", actual.shape, self.work), dtype=self.work)
-        np.abs(np.subtract(actual, expected, past, dtype=self.work), past)
-        np.subtract(past, self._allowed(magnitude, limit), past)
-        wrong = past > np.multiply(limit, 2.0**-18, limit)
+        self._distance(actual, expected, past, buffers)
+        if self.is_equality:
+            wrong = past > 0
+        else:
+            np.subtract(past, self._allowed(magnitude, limit), past)
+            wrong = past > np.multiply(limit, 2.0**-18, limit)
         wrong &= past < _shrink(records[0] * (1 + TIE), self.work)
         if records[1] < math.inf:
             wrong &= past < np.multiply(magnitude, _shrink(records[1] * (1 + TIE), self.work), magnitude)
@@ -106,7 +125,7 @@ class Screen:
             lost = (actual != actual) & (expected == expected)
             nans = int(np.count_nonzero(lost))
             wrong |= lost
-        np.less(past, 0, settled)
+        (np.equal if self.is_equality else np.less)(past, 0, settled)
         settled |= wrong
         if np.count_nonzero(settled) < settled.size * 0.99:
             settled |= same_values(actual, expected, self.rule)
@@ -116,22 +135,26 @@ class Screen:
 @functools.lru_cache(maxsize=256)
 def screen_for(rule: Rule, actual: _Dtype, expected: _Dtype) -> Screen:
     dtypes = (actual, expected)
-    work = np.dtype(np.float32 if all(np.can_cast(dtype, np.complex64) for dtype in dtypes) else np.float64)
+    subtracts_integers = are_alike_integers(actual, expected)
+    is_narrow = subtracts_integers or all(np.can_cast(dtype, np.complex64) for dtype in dtypes)
+    work = np.dtype(np.float32 if is_narrow else np.float64)
     is_complex = any(dtype.kind == "c" for dtype in dtypes)
     rtol, atol = rule.floats
     if is_complex and not rule.by_parts:
         atol *= 0.7  # parts that are each within atol / sqrt(2) make a modulus within atol
-    # Between integers the distance is exact, and often just atol.
+    # Between integers a small distance is exact, and often just atol.
     is_whole = all(dtype.kind in "biu" for dtype in dtypes)
     return Screen(
         rule,
         work,
         _shrink(rtol, work),
         _shrink(atol, work),
-        math.floor(min(rule.atol, EXACT_INTEGERS / 2)) if is_whole else _shrink(atol, work).item(),
+        math.floor(min(rule.atol, 2 ** (23 if is_narrow else 52))) if is_whole else _shrink(atol, work).item(),
         is_complex,
         rule.is_equality,
-        has_wide_integers=any(dtype.kind in "iu" and dtype.itemsize == 8 for dtype in dtypes),
+        subtracts_integers,
+        has_wide_integers=not subtracts_integers
+        and any(dtype.kind in "iu" and dtype.itemsize == 8 for dtype in dtypes),
     )
 
 

@@ -20,6 +20,10 @@ from devtest.compare.verdicts import Array
 _RETRY = 32
 # Doubtful elements wait until there are this many, since a call of the judge costs as much as thousands of them.
 _BATCH = 2**12
+# A tile is largely wrong if more than one element in this many is. Then sorting out costs less than judging them all.
+_LARGELY = 64
+# Sorting out needs records to beat. The first come from elements this far apart, which few rows are in step with.
+_PREVIEW_STEP = 61
 
 
 class Sweep:
@@ -39,10 +43,14 @@ class Sweep:
         order = working_order(actual, expected)
         ledger = None
         for tile, left, right in self._tiles(actual.transpose(order), expected.transpose(order)):
-            if sorting := self._screen(screen, left, right):
-                self._tally = self._tally or Tally(self._shape, self._rule)
-                ledger = ledger or _Ledger(self._tally, actual.shape, origin, order)
-                self._largely_wrong = ledger.enter(tile, left, right, sorting) > left.size // 16
+            if not (sorting := self._screen(screen, left, right)):
+                continue
+            self._tally = self._tally or Tally(self._shape, self._rule)
+            ledger = ledger or _Ledger(self._tally, actual.shape, origin, order, self._buffers)
+            if not self._tally.records[0] and not self._largely_wrong and sorting.doubtful > _BATCH:
+                ledger.preview(tile, left, right)
+                sorting = self._sort_out(screen, left, right) or sorting
+            self._largely_wrong = ledger.enter(tile, left, right, sorting) > left.size // _LARGELY
         if ledger:
             ledger.close()
 
@@ -56,8 +64,7 @@ class Sweep:
 
     def _screen(self, screen: Screen, actual: Array, expected: Array) -> Sorting | None:
         """None if the whole tile passes."""
-        tally = self._tally if self._largely_wrong else None
-        if tally and (sorting := screen.sort_out(actual, expected, tally.records, tally.has_seen_nan, self._buffers)):
+        if self._largely_wrong and (sorting := self._sort_out(screen, actual, expected)):
             return sorting
         self._tiles_seen += 1
         effort = self._effort if self._tiles_seen % _RETRY else EQUALITY
@@ -65,6 +72,10 @@ class Sweep:
         if cleared is None:
             self._effort = effort
         return None if cleared is None else Sorting(cleared)
+
+    def _sort_out(self, screen: Screen, actual: Array, expected: Array) -> Sorting | None:
+        assert self._tally is not None
+        return screen.sort_out(actual, expected, self._tally.records, self._tally.has_seen_nan, self._buffers)
 
     def finish(self) -> Mismatches | None:
         self._buffers.give_back()
@@ -92,14 +103,24 @@ class _Doubts:
 class _Ledger:
     """The mismatches of one region. Axis `i` of its tiles is axis `order[i]` of the tensor."""
 
-    def __init__(self, tally: Tally, shape: Index, origin: Index, order: Order) -> None:
+    def __init__(self, tally: Tally, shape: Index, origin: Index, order: Order, buffers: scratch.Buffers) -> None:
         self._tally = tally
         self._origin = origin
         self._back = sorted(range(len(order)), key=order.__getitem__)
-        self._mask = np.zeros([shape[axis] for axis in order], bool)
+        self._mask = buffers.array("mask", tuple(shape[axis] for axis in order), np.dtype(bool))
+        self._mask.fill(False)
         self._touched: list[slice] = []
         self._waiting: list[_Doubts] = []
         self._waiting_size = 0
+
+    def preview(self, tile: Tile, actual: Array, expected: Array) -> None:
+        left, right = (values.reshape(-1)[::_PREVIEW_STEP] for values in (actual, expected))
+        self._tally.preview(left, right, lambda at: self._index(tile, at * _PREVIEW_STEP))
+
+    def _index(self, tile: Tile, position: int) -> Index:
+        offsets = unravel(position, self._mask[tile].shape)
+        moves = [tile[axis].start + offsets[axis] for axis in self._back]
+        return tuple(start + move for start, move in zip(self._origin, moves, strict=True))
 
     def enter(self, tile: Tile, actual: Array, expected: Array, sorting: Sorting) -> int:
         """Returns how many elements of the tile are wrong or in doubt."""
@@ -108,7 +129,7 @@ class _Ledger:
         if sorting.wrong is not None:
             known = self._tally.add_known(actual, sorting.wrong, sorting.nans)
             self._mask[tile] = sorting.wrong
-        doubtful = settled.size - int(np.count_nonzero(settled))
+        doubtful = sorting.doubtful
         if not known and doubtful > settled.size // 4:
             self._judge([_Doubts(tile, None, actual.reshape(-1), expected.reshape(-1))])
         elif doubtful:
@@ -130,10 +151,7 @@ class _Ledger:
         def index_of(at: int) -> Index:
             number = bisect.bisect_right(starts, at) - 1
             doubts, at = batch[number], at - starts[number]
-            position = at if doubts.positions is None else doubts.positions.item(at)
-            offsets = unravel(position, self._mask[doubts.tile].shape)
-            moves = [doubts.tile[axis].start + offsets[axis] for axis in self._back]
-            return tuple(start + move for start, move in zip(self._origin, moves, strict=True))
+            return self._index(doubts.tile, at if doubts.positions is None else doubts.positions.item(at))
 
         actual, expected = [doubts.actual for doubts in batch], [doubts.expected for doubts in batch]
         wrong = self._tally.judge(_joined(actual), _joined(expected), index_of)

@@ -39,10 +39,7 @@ class Tally:
 
     def judge(self, actual: Array, expected: Array, index_of: Callable[[int], Index]) -> Array:
         """Takes two one-dimensional arrays, and returns the mask of their mismatches."""
-
-        def sample(at: int) -> Sample:
-            return Sample(index_of(at), actual.item(at), expected.item(at))
-
+        sample = _sampler(actual, expected, index_of)
         verdicts = judge(actual, expected, self._rule)
         mask = verdicts.mismatched()
         if self.add_known(actual, mask):
@@ -51,6 +48,12 @@ class Tally:
             if verdicts.special is not None:
                 self._note_specials(verdicts.special, sample)
         return mask
+
+    def preview(self, actual: Array, expected: Array, index_of: Callable[[int], Index]) -> None:
+        """Sets the records from a few elements, and counts none: they must still come the usual way."""
+        sample, verdicts = _sampler(actual, expected, index_of), judge(actual, expected, self._rule)
+        self._note_worst_relative(verdicts.relative_excess, sample)
+        self._note_worst(verdicts.excess, sample)
 
     def add_known(self, actual: Array, mask: Array, nans: int = 0) -> int:
         """Counts the mismatches under `mask`. `nans` of them are NaN in actual only, which needs `has_seen_nan`."""
@@ -67,9 +70,11 @@ class Tally:
 
     def _note_worst(self, excess: Array, sample: _SampleAt) -> None:
         while excess.item(at := int(excess.argmax())) > self.records[0]:
-            self._worst.append((excess.item(at), sample(at)))
-            self._worst.sort(key=lambda entry: -entry[0])
-            del self._worst[WORST:]
+            found = sample(at)
+            if all(found.index != known.index for _, known in self._worst):  # a preview may have had it
+                self._worst.append((excess.item(at), found))
+                self._worst.sort(key=lambda entry: -entry[0])
+                del self._worst[WORST:]
             excess[at] = 0
 
     def _note_worst_relative(self, relative: Array, sample: _SampleAt) -> None:
@@ -94,3 +99,7 @@ class Tally:
             worst.append(self._worst_relative[1])
         specials = tuple(self._specials[kind] for kind in sorted(self._specials))
         return Mismatches(self._count, self._total, tuple(worst), specials, self.locator.describe(), self._constant)
+
+
+def _sampler(actual: Array, expected: Array, index_of: Callable[[int], Index]) -> _SampleAt:
+    return lambda at: Sample(index_of(at), actual.item(at), expected.item(at))

@@ -102,6 +102,8 @@ def _kinds(actual: Array, expected: Array) -> Array:
 
 def _errors(actual: Array, expected: Array) -> tuple[Array, Array]:
     """`|actual - expected|` and `|expected|` as new float64 arrays, each right to a few ulps."""
+    if are_alike_integers(actual.dtype, expected.dtype):
+        return integer_distance(actual, expected).astype(np.float64), np.abs(expected, dtype=np.float64)
     wide = np.complex128 if "c" in (actual.dtype.kind, expected.dtype.kind) else np.float64
     (difference, actual_rest), (reference, expected_rest) = _split(actual, wide), _split(expected, wide)
     difference -= reference
@@ -113,6 +115,17 @@ def _errors(actual: Array, expected: Array) -> tuple[Array, Array]:
     if wide is np.complex128:
         return _modulus(difference), _modulus(reference)
     return np.abs(difference, out=difference), np.abs(reference, out=reference)
+
+
+def are_alike_integers(actual: np.dtype[np.generic], expected: np.dtype[np.generic]) -> bool:
+    return actual.kind in "iu" and actual == expected
+
+
+def integer_distance(actual: Array, expected: Array, out: Array | None = None, spare: Array | None = None) -> Array:
+    """Exact for integers of one dtype: what wraps around is right when it is read as unsigned."""
+    distance: Array = np.maximum(actual, expected, out=out)
+    distance -= np.minimum(actual, expected, out=spare)
+    return distance.view(f"u{distance.itemsize}")
 
 
 def _modulus(values: Array) -> Array:
