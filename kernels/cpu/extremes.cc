@@ -47,12 +47,23 @@ Bits extreme_of(const Bits* x, int64_t size) {
   parallel_for(size, kGrainBytes / sizeof(Bits), [&](Range mine) {
     const auto local = vectorized([=] {
       Leader<kExtreme, F> leader;
-      // One core draws more from memory through two streams. They may share their middle element.
-      const int64_t gap = mine.size() / 2;
-      for (int64_t i = mine.begin; i < mine.end - gap; ++i) {
-        leader.meet(x[i]);
-        leader.meet(x[i + gap]);
+      // One core draws more from memory through several streams. They may share a few elements.
+      constexpr int64_t kStreams = 4, kLine = kLineBytes / sizeof(Bits), kBlock = 2 * kLine, kAhead = 32 * kLine;
+      const int64_t gap = mine.size() / kStreams, end = mine.end - (kStreams - 1) * gap;
+      const auto meet = [&](int64_t begin, int64_t length) {
+        for (int64_t i = begin; i < begin + length; ++i) {
+          for (int64_t stream = 0; stream < kStreams; ++stream) leader.meet(x[i + stream * gap]);
+        }
+      };
+      int64_t i = mine.begin;
+      // Prefetching gains from memory, and loses from a cache.
+      for (; size * sizeof(Bits) >= kStreamingBytes && i + kAhead + kBlock <= end; i += kBlock) {
+        for (int64_t stream = 0; stream < kStreams; ++stream) {
+          for (const int64_t line : {kAhead, kAhead + kLine}) __builtin_prefetch(x + i + stream * gap + line, 0, 2);
+        }
+        meet(i, kBlock);
       }
+      meet(i, end - i);
       return leader;
     });
     const std::lock_guard lock(mutex);

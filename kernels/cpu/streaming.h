@@ -11,14 +11,14 @@
 
 namespace kernels::cpu {
 
-constexpr int64_t kStreamingBytes = 32 << 20;
+constexpr int64_t kStreamingBytes = 32 << 20, kLineBytes = 64;
 
 // Sets out[i] = value_at(i) over `range`, which is this thread's part of an array of `size` elements.
 template <class T, class ValueAt>
 void store_each(T* out, [[maybe_unused]] int64_t size, Range range, ValueAt value_at) {
 #ifdef __x86_64__
   if (size * sizeof(T) >= kStreamingBytes) {
-    constexpr int64_t kLineBytes = 64, kWidth = kLineBytes / sizeof(T);
+    constexpr int64_t kWidth = kLineBytes / sizeof(T);
     const VectorSplit split = split_into_vectors({out + range.begin}, range.size(), sizeof(T), kLineBytes);
     for (int64_t i = 0; i < split.singles(); ++i) {
       out[range.begin + split.single(i)] = value_at(range.begin + split.single(i));

@@ -112,6 +112,9 @@ class TestVectors(TestCase):
         self.assertEqual(ops.elemwise_max(a, out), a.clamp(min=100), **EXACT)
         ops.copy_vector(a, out)
         self.assertEqual(whole, torch.nn.functional.pad(a, (3, 1)), **EXACT)
+        for peak, index in enumerate((0, size // 4 - 1, size // 4, size // 3, size - 2000, size - 1), start=1):
+            out[index] = 256 * peak
+            self.assertEqual(ops.reduce_max(out).item(), 256 * peak, **EXACT)
 
     def test_strided_tensors(self, device):
         x, whole = random((5, 7), device, torch.float32).t(), torch.zeros(7, 10, device=device)
