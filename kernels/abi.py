@@ -89,12 +89,16 @@ def call(device: torch.device, function: str, *arguments: Any) -> None:
         loaded.check(getattr(loaded.c, function)(context(loaded, stream), *arguments))
 
 
+def _code_of(name: str, dtype: torch.dtype) -> int:
+    if (code := DTYPES.get(dtype)) is None:
+        raise ValueError(f"{name} is {dtype}, but must be float32, float64, float16 or bfloat16")
+    return code
+
+
 def describe(name: str, shape: Sequence[int], dtype: torch.dtype, pointer: int = 0) -> bytes:
     """A KernelsTensor."""
-    if dtype not in DTYPES:
-        raise ValueError(f"{name} is {dtype}, but must be float32, float64, float16 or bfloat16")
     try:
-        return _TENSOR(pointer, DTYPES[dtype], len(shape), *(*shape, 0, 0, 0, 0)[:4])
+        return _TENSOR(pointer, _code_of(name, dtype), len(shape), *(*shape, 0, 0, 0, 0)[:4])
     except struct.error:
         raise ValueError(f"{name}'s shape must be 64-bit integers, not {tuple(shape)}") from None
 
@@ -105,7 +109,7 @@ def tensor(name: str, dense: torch.Tensor) -> bytes:
 
 
 def vector(name: str, dense: torch.Tensor) -> bytes:
-    return describe(name, (dense.numel(),), dense.dtype, dense.data_ptr())
+    return _TENSOR(dense.data_ptr(), _code_of(name, dense.dtype), 1, dense.numel(), 0, 0, 0)
 
 
 def workspace(dense: torch.Tensor | None) -> bytes | None:

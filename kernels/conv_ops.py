@@ -44,7 +44,7 @@ def _gradient(first: Tensor, _: Tensor, shape: Sequence[int], *__: Any) -> Tenso
 def _forward(x: Tensor, w: Tensor, *options: Any) -> Tensor:
     parameters: Parameters = options[:3]
     shape = deduce(abi.library(x.device.type), abi.tensor("x", x), abi.tensor("w", w), parameters)
-    y = fresh(shape, x.dtype, x.device)
+    y = fresh(x.new_empty(shape))
     _run("forward", x, w, y, options)
     return y
 
@@ -53,7 +53,7 @@ def _forward(x: Tensor, w: Tensor, *options: Any) -> Tensor:
 def _backward_data(grad_y: Tensor, w: Tensor, x_shape: Sequence[int], *options: Any) -> Tensor:
     device_of(grad_y=grad_y, w=w)
     _require_fit(x_shape, w.shape, grad_y, options)
-    grad_x = fresh(x_shape, grad_y.dtype, grad_y.device)
+    grad_x = fresh(grad_y.new_empty(x_shape))
     _run("backward_data", grad_x, w, grad_y, options)
     return grad_x
 
@@ -61,7 +61,7 @@ def _backward_data(grad_y: Tensor, w: Tensor, x_shape: Sequence[int], *options: 
 @operator(f"conv2d_backward_filter(Tensor x, Tensor grad_y, SymInt[] w_shape, {_OPTIONS}) -> Tensor", _gradient)
 def _backward_filter(x: Tensor, grad_y: Tensor, w_shape: Sequence[int], *options: Any) -> Tensor:
     _require_fit(x.shape, w_shape, grad_y, options)
-    grad_w = fresh(w_shape, x.dtype, x.device)
+    grad_w = fresh(x.new_empty(w_shape))
     _run("backward_filter", x, grad_w, grad_y, options)
     return grad_w
 

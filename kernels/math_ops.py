@@ -24,15 +24,15 @@ def _copy_vector(x: Tensor, out: Tensor) -> None:
     write_back(out, dense)
 
 
-def _common_shape(a: Tensor, b: Tensor) -> torch.Size:
-    if (shape := a.shape) != b.shape:
-        raise ValueError(f"b has shape {tuple(b.shape)}, but a has shape {tuple(shape)}")
-    return shape
+def _like_both(a: Tensor, b: Tensor) -> Tensor:
+    if a.shape != b.shape:
+        raise ValueError(f"b has shape {tuple(b.shape)}, but a has shape {tuple(a.shape)}")
+    return torch.empty_like(a, memory_format=torch.contiguous_format)
 
 
-@operator("elemwise_max(Tensor a, Tensor b) -> Tensor", lambda a, b: a.new_empty(_common_shape(a, b)))
+@operator("elemwise_max(Tensor a, Tensor b) -> Tensor", _like_both)
 def _elemwise_max(a: Tensor, b: Tensor) -> Tensor:
-    a, b, out = a.contiguous(), b.contiguous(), fresh(_common_shape(a, b), a.dtype, a.device)
+    a, b, out = a.contiguous(), b.contiguous(), fresh(_like_both(a, b))
     vectors = abi.vector("a", a), abi.vector("b", b), abi.vector("out", out)
     abi.call(device_of(a=a, b=b), "kernels_elemwise_max", *vectors)
     return out

@@ -94,9 +94,8 @@ def write_back(out: Tensor, dense: Tensor) -> None:
     torch.autograd.graph.increment_version(out)
 
 
-def fresh(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """An uninitialized tensor that a kernel will fill."""
-    tensor = torch.empty(shape, dtype=dtype, device=device)
+def fresh(tensor: Tensor) -> Tensor:
+    """Readies an uninitialized tensor for the kernel that will fill it."""
     if tensor.nbytes >= _HUGE_PAGES_FROM and tensor.is_cpu:
         # Faulting in new memory 4 KiB at a time takes several times as long as the kernel. numpy asks for the same.
         skipped = -tensor.data_ptr() % mmap.PAGESIZE
@@ -106,4 +105,4 @@ def fresh(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Ten
 
 
 def scratch(size: int, device: torch.device) -> Tensor | None:
-    return fresh((size,), torch.uint8, device) if size else None
+    return fresh(torch.empty(size, dtype=torch.uint8, device=device)) if size else None
