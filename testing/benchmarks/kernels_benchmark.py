@@ -2,6 +2,7 @@
 
 Build them first: `tools/bazel build //kernels:ops`, with `--config=cuda` for the GPU.
 OPENBLAS_CORETYPE must be unset, or OpenBLAS does not choose its kernels by the processor.
+OMP_NUM_THREADS sets the threads of both sides.
 """
 
 from collections.abc import Iterator
