@@ -1,4 +1,7 @@
-"""One comparison engine behind three doors, which differ only in their defaults."""
+"""One comparison engine behind three doors, which differ only in their defaults.
+
+Every test process imports this, so what only a failure or a rare input needs is imported where it is used.
+"""
 
 import torch
 

@@ -3,12 +3,11 @@
 import numpy as np
 import torch
 
-from devtest.compare import device, subnormals
+from devtest.compare import subnormals
 from devtest.compare.mismatches import Mismatches, Sample
 from devtest.compare.reading import Dense, needs_copy, read, stored, strides_of, to_lists, unpacked
 from devtest.compare.rule import Rule
 from devtest.compare.shortcuts import passes_at_a_glance
-from devtest.compare.sweep import Sweep
 from devtest.compare.tiles import Tile, memory_order, tiles
 
 # Elements per region, where they are read in place, and where they must be widened or fetched from a device.
@@ -30,6 +29,8 @@ def find_mismatches(actual: Dense, expected: Dense, rule: Rule) -> Mismatches | 
 @np.errstate(all="ignore")
 def survey(actual: Dense, expected: Dense, rule: Rule) -> Mismatches | None:
     """`find_mismatches` without its shortcuts."""
+    from devtest.compare.sweep import Sweep
+
     actual, expected = unpacked(actual), unpacked(expected)
     shape = tuple(actual.shape)
     if 0 in shape:
@@ -56,6 +57,8 @@ def _regions(actual: Dense, expected: Dense, rule: Rule) -> list[Tile]:
     """The regions that the host has to look at."""
     orders = [memory_order(values.shape, strides_of(values)) for values in (actual, expected)]
     if isinstance(actual, torch.Tensor) and isinstance(expected, torch.Tensor) and _share_a_gpu(actual, expected):
+        from devtest.compare import device
+
         limit = DEVICE_BYTES // device.bytes_per_element(actual.dtype, expected.dtype, rule)
         return device.regions_in_doubt(actual, expected, list(tiles(actual.shape, limit, *orders)), rule)
     return list(tiles(actual.shape, COPIED_REGION if needs_copy(actual) or needs_copy(expected) else REGION, *orders))

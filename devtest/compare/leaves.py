@@ -12,9 +12,8 @@ import torch
 
 from devtest.compare import literals
 from devtest.compare.engine import find_mismatches
-from devtest.compare.messages import Dtypes, describe, show
 from devtest.compare.mismatches import Mismatches, Sample
-from devtest.compare.options import Options
+from devtest.compare.options import Dtypes, Options
 from devtest.compare.reading import QUANTIZED_STORAGE, Dense, dtype_of, to_lists
 from devtest.compare.rule import Number, Rule
 from devtest.compare.tensor_pairs import check_holds_values, compare_tensors, densified, differs, explain, is_meta
@@ -54,7 +53,7 @@ def _compare_numbers(actual: Number, expected: Number, options: Options) -> Prob
         return None
     dtypes = (literals.dtype_of_number(actual), literals.dtype_of_number(expected))
     if torch.bool in dtypes:
-        return f"Booleans mismatch: {show(actual)} is not {show(expected)}"
+        return f"Booleans mismatch: {_show(actual)} is not {_show(expected)}"
     # As in PyTorch, a Python float has float64's tolerances in assert_close alone.
     left, right = dtypes if options.door == "close" else (_SINGLE_PRECISION.get(dtype, dtype) for dtype in dtypes)
     return _judge_numbers(actual, expected, options.rule(left, right), dtypes)
@@ -63,6 +62,8 @@ def _compare_numbers(actual: Number, expected: Number, options: Options) -> Prob
 def _judge_numbers(actual: Number, expected: Number, rule: Rule, dtypes: Dtypes) -> Problem:
     if rule.accepts(actual, expected):
         return None
+    from devtest.compare.messages import describe
+
     return functools.partial(describe, Mismatches.of_samples([Sample((), actual, expected)], 1, rule), rule, dtypes)
 
 
@@ -148,6 +149,12 @@ def _have_equality(actual: object, expected: object) -> bool:
     return actual.__eq__(expected) is not NotImplemented or expected.__eq__(actual) is not NotImplemented
 
 
+def _show(number: Number) -> str:
+    from devtest.compare.messages import show
+
+    return show(number)
+
+
 def _brief(value: object) -> str:
-    text = show(value) if type(value) is int else repr(value)  # repr refuses a very long integer
+    text = _show(value) if type(value) is int else repr(value)  # repr refuses a very long integer
     return text if len(text) <= 200 else text[:200] + "..."

@@ -9,12 +9,11 @@ import numpy as np
 import torch
 
 from devtest.compare.mismatches import Mismatches, Sample
+from devtest.compare.options import Dtypes
 from devtest.compare.rule import Number, Real, Rule, error
 from devtest.compare.screen import TIE
 from devtest.compare.verdicts import ROUNDING, Special
 from devtest.tensors.formats import FLOAT_FORMATS
-
-Dtypes = tuple[torch.dtype, torch.dtype]
 
 _SPECIALS = {
     Special.NAN_IN_ACTUAL: "NaN in actual only",

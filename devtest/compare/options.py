@@ -12,6 +12,8 @@ from devtest.compare.mismatches import Mismatches
 from devtest.compare.rule import EqualNan, Real, Rule
 from devtest.tensors.groups import get_all_qint_dtypes
 
+# Those of actual and expected.
+Dtypes = tuple[torch.dtype, torch.dtype]
 Door = Literal["close", "equal", "allclose"]
 _Table = Mapping[torch.dtype, tuple[float, float]]
 

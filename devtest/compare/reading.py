@@ -28,6 +28,7 @@ _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 BFLOAT16 = np.dtype("V2")
 FLOAT32 = np.dtype(np.float32)
 READABLE = _NATIVE | set(_WIDENED)
+SPARSE_LAYOUTS = frozenset((torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc))
 
 
 def is_in_memory(values: Dense) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from devtest.compare import scratch
-from devtest.compare.reading import FLOAT32, Dense, is_in_memory, stored, to_array, widened
+from devtest.compare.reading import FLOAT32, Dense, is_in_memory, needs_copy, stored, to_array, widened
 from devtest.compare.rule import Rule
 from devtest.compare.screen import ABSOLUTE, all_set, screen_for
 from devtest.compare.tiles import memory_order
@@ -27,6 +27,8 @@ _THREADED_BYTES = 2**21
 # Floats that need a larger buffer than this are left to the sweep.
 _THREADED_BUFFER_BYTES = 2**24
 _PROBE = 2**10
+# Elements that lie a multiple of this many bytes apart evict each other from the cache.
+_ALIASING = 2**9
 
 _HAS_EQUAL = frozenset(get_all_dtypes())
 
@@ -37,6 +39,8 @@ class _Threads:
     _resting_until = 0.0
 
     def passes(self, work: Callable[[], bool], size_in_bytes: int) -> bool:
+        if torch.get_num_threads() == 1:
+            return work()
         start = time.monotonic()
         if start < self._resting_until:
             return False
@@ -63,7 +67,7 @@ def passes_at_a_glance(actual: Dense, expected: Dense, rule: Rule) -> bool:
                 return all_set((to_array(actual) == to_array(expected)).ravel("K"))
             return _THREADS.passes(partial(_same_integers, actual, expected), actual.nbytes)
         elif dtype is torch.float32 and _THREADED_BYTES <= actual.nbytes <= _THREADED_BUFFER_BYTES:
-            return _THREADS.passes(partial(_within_atol, actual, expected, rule), actual.nbytes)
+            return _THREADS.passes(partial(_close_floats, actual, expected, rule), actual.nbytes)
         if dtype is torch.float4_e2m1fn_x2:
             return False
     else:
@@ -112,22 +116,32 @@ def _same_integers(actual: torch.Tensor, expected: torch.Tensor) -> bool:
     return torch.equal(left[:end].view(torch.int64), right[:end].view(torch.int64))
 
 
-def _within_atol(actual: torch.Tensor, expected: torch.Tensor, rule: Rule) -> bool:
-    if torch.get_num_threads() == 1:
-        return False
-    # torch.func forbids writing to a buffer from outside.
-    if torch._C._are_functorch_transforms_active() or (flat := _flattened(actual, expected)) is None:
-        return False
+def _close_floats(actual: torch.Tensor, expected: torch.Tensor, rule: Rule) -> bool:
+    """The screen's tests of float32, in torch's operators."""
     screen = screen_for(rule, FLOAT32, FLOAT32)
-    if not screen.atol:  # torch's threads may flush a subnormal difference to zero
+    rtol, atol = screen.rtol.item(), screen.atol.item()
+    # Only an atol hides that torch's threads may flush subnormals. torch.func forbids writing to a buffer from outside.
+    if not atol or torch._C._are_functorch_transforms_active() or needs_copy(actual) or needs_copy(expected):
         return False
-    # A look at the end, where mistakes gather, tells whether this is worth trying.
-    left, right = (to_array(values)[-_PROBE:] for values in flat)
-    if screen.look(left, right)[1] > ABSOLUTE:
+    order = memory_order(expected.shape, expected.stride())
+    actual, expected = actual.detach().permute(order), expected.detach().permute(order)
+    if actual.stride(-1) * actual.itemsize % _ALIASING == 0:
+        return False
+    # A look at the end, where mistakes gather, tells whether this is worth trying, and which test to start with.
+    doubts, effort = screen.look(to_array(actual).flat[-_PROBE:], to_array(expected).flat[-_PROBE:])
+    if doubts is not None:
         return False
     buffers = scratch.borrow()
-    distance = torch.from_numpy(buffers.array("threaded", (actual.numel(),), FLOAT32))
-    # Without their signs, floats order as their bits do, NaN last; and torch finds the greatest integer sooner.
-    greatest = torch.sub(*flat, out=distance).abs_().view(torch.int32).max().item()
-    buffers.give_back()
-    return bool(greatest <= screen.atol.view(np.int32).item())
+    try:
+        distance = torch.sub(actual, expected, out=_buffer(buffers, "threaded", actual)).abs_()
+        # Far past atol, where the probe was all within it, lies a mistake rather than a large value.
+        if effort <= ABSOLUTE and not atol < (greatest := distance.amax().item()) < 16 * atol:
+            return bool(greatest <= atol)
+        magnitude = torch.abs(expected, out=_buffer(buffers, "threaded magnitude", actual))
+        return bool(distance.sub_(magnitude, alpha=rtol).amax().item() <= atol)  # amax keeps a NaN
+    finally:
+        buffers.give_back()
+
+
+def _buffer(buffers: scratch.Buffers, name: str, like: torch.Tensor) -> torch.Tensor:
+    return torch.from_numpy(buffers.array(name, like.shape, FLOAT32))

@@ -7,11 +7,11 @@ import torch
 
 from devtest.compare.engine import COPIED_REGION, find_mismatches
 from devtest.compare.mismatches import Index, Mismatches
+from devtest.compare.reading import SPARSE_LAYOUTS
 from devtest.compare.rule import Rule
 from devtest.compare.tiles import unravel
 from devtest.tensors.formats import SIGNED_OF_SIZE
 
-LAYOUTS = frozenset((torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc))
 _BY_ROWS = (torch.sparse_csr, torch.sparse_bsr)
 _BLOCKED = (torch.sparse_bsr, torch.sparse_bsc)
 
@@ -92,7 +92,7 @@ def _place_of(tensor: torch.Tensor, stored: Index) -> Index:
 
 def to_dense(tensor: torch.Tensor) -> torch.Tensor:
     """As `Tensor.to_dense`, for the dtypes that it lacks too."""
-    if tensor.layout not in LAYOUTS:
+    if tensor.layout not in SPARSE_LAYOUTS:
         return tensor.detach().to_dense()
     if not tensor.numel():
         return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)

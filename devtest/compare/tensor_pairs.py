@@ -5,13 +5,10 @@ from typing import Any
 
 import torch
 
-from devtest.compare import sparse
 from devtest.compare.engine import find_mismatches, survey
-from devtest.compare.messages import Dtypes, describe
 from devtest.compare.mismatches import Mismatches
-from devtest.compare.nested import find_nested_mismatches
-from devtest.compare.options import Options
-from devtest.compare.reading import READABLE, Dense, dtype_of, strides_of
+from devtest.compare.options import Dtypes, Options
+from devtest.compare.reading import READABLE, SPARSE_LAYOUTS, Dense, dtype_of, strides_of
 from devtest.compare.rule import Rule
 from devtest.compare.shortcuts import passes_at_a_glance
 from devtest.tensors.groups import is_quantized
@@ -43,8 +40,10 @@ def compare_tensors(actual: Dense, expected: Dense, options: Options) -> str | N
     if isinstance(actual, torch.Tensor) and isinstance(expected, torch.Tensor):
         if actual.is_nested:
             return _compare_nested(actual, expected, rule, options)
-        if actual.layout in sparse.LAYOUTS and expected.layout in sparse.LAYOUTS:
-            return explain(sparse.find_sparse_mismatches(actual, expected, rule), rule, dtypes, actual.shape, options)
+        if actual.layout in SPARSE_LAYOUTS and expected.layout in SPARSE_LAYOUTS:
+            from devtest.compare.sparse import find_sparse_mismatches
+
+            return explain(find_sparse_mismatches(actual, expected, rule), rule, dtypes, actual.shape, options)
     found = find_mismatches(densified(actual), densified(expected), rule)
     return explain(found, rule, dtypes, actual.shape, options)
 
@@ -65,6 +64,8 @@ def _are_alike(actual: torch.Tensor, expected: torch.Tensor, options: Options) -
 def explain(found: Mismatches | None, rule: Rule, dtypes: Dtypes, shape: Any, options: Options) -> str | None:
     if found is None or options.forgives(found):
         return None
+    from devtest.compare.messages import describe
+
     text = describe(found, rule, dtypes, shape)
     if options.outliers:
         text += f"\nOutliers allowed: {options.allowed_outliers(found.total)}, none of them NaN or infinite."
@@ -76,7 +77,11 @@ def is_meta(values: Dense) -> bool:
 
 
 def densified(values: Dense) -> Dense:
-    return sparse.to_dense(values) if isinstance(values, torch.Tensor) and values.layout != torch.strided else values
+    if not isinstance(values, torch.Tensor) or values.layout == torch.strided:
+        return values
+    from devtest.compare.sparse import to_dense
+
+    return to_dense(values)
 
 
 def check_holds_values(actual: torch.dtype, expected: torch.dtype) -> None:
@@ -126,6 +131,8 @@ def _attributes(values: Dense, options: Options) -> dict[str, object]:
 
 
 def _compare_nested(actual: torch.Tensor, expected: torch.Tensor, rule: Rule, options: Options) -> str | None:
+    from devtest.compare.nested import find_nested_mismatches
+
     left, right = actual.detach().unbind(), expected.detach().unbind()
     for number, (one, other) in enumerate(zip(left, right, strict=True)):
         if problem := differs(f"[{number}].shape", one.shape, other.shape):

@@ -178,9 +178,46 @@ def test_statistics_are_right_across_tiles_and_regions(seed, dtypes, rule, actua
             assert not getattr(engine.survey(actual, expected, looser), "worst", ())
 
 
+@settings(seeded, max_examples=300)
+@given(st.integers(0, 2**32), RULES, st.sampled_from([1, 1 + 2**-23]))
+def test_torchs_threads_never_clear_a_bad_float(seed, rule, roughness):
+    actual, expected, truth = edge_case(seed, (torch.float32, torch.float32), rule, 6)
+    for at, wanted in enumerate(truth):
+        right = torch.full((40, 30), 1024.0)
+        left = laid_out(right * roughness, (seed % 2, 1 - seed % 2))
+        left[0, at], right[0, at] = actual[at], expected[at]
+        assert wanted or not shortcuts._close_floats(left, right, rule)
+
+
+@pytest.mark.parametrize("scale", [1, 40, 1000])
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_torchs_threads_clear_a_rounding_error(scale, order):
+    expected = torch.linspace(scale * 4, 0, 6000).view(60, 100)
+    assert shortcuts._close_floats(laid_out(expected.nextafter(expected * 2), order), expected, Rule(1.3e-6, 1e-5))
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int32, torch.int64, torch.uint64], ids=str)
+@pytest.mark.parametrize("rule", [Rule(), Rule(0, 100), Rule(0.5, 2**30)], ids=str)
+def test_largely_wrong_integers_get_the_true_count_and_worst(monkeypatch, dtype, rule):
+    monkeypatch.setattr(scratch, "TILE", 1000)
+    monkeypatch.setattr(sweep, "_BATCH", 50)
+    actual, expected = (any_bits(np.random.default_rng(seed), 5000, dtype) for seed in (0, 1))
+    past = [
+        abs(a - e) - rule.atol - Fraction(rule.rtol) * abs(e)
+        for a, e in zip(actual.tolist(), expected.tolist(), strict=True)
+    ]
+    wrong = sorted((excess for excess in past if excess > 0), reverse=True)
+    found = engine.survey(actual, expected, rule)
+    assert (found.count if found else 0) == len(wrong)
+    indices = [sample.index[0] for sample in found.worst] if found else []
+    assert len(set(indices)) == len(indices)
+    assert [past[at] for at in indices[:5]] == pytest.approx(wrong[:5], rel=1e-5)
+
+
 def test_threads_rest_after_a_stall(monkeypatch):
     clock = iter([0, 0.0001, 1, 1.01, 1.5, 3, 3.0001])
     monkeypatch.setattr(shortcuts, "time", types.SimpleNamespace(monotonic=lambda: next(clock)))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     threads = shortcuts._Threads()
     assert [threads.passes(lambda: True, 2**21) for _ in range(4)] == [True, True, False, True]
 

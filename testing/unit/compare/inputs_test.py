@@ -316,11 +316,11 @@ def test_distributed_tensors():
         torch.distributed.destroy_process_group()
 
 
-def test_importing_loads_no_more_of_torch():
+def test_a_pass_loads_no_more_of_torch_and_nothing_for_failures():
     program = (
         "import sys, torch; before = set(sys.modules); from devtest import assert_close, make_tensor;"
         "assert_close([torch.ones(2)], [torch.ones(2)]);"
-        "print([name for name in set(sys.modules) - before if name.startswith('torch')])"
+        "print([name for name in set(sys.modules) - before if name.startswith('torch') or name.endswith('.messages')])"
     )
     root = Path(devtest.__file__).parent.parent
     assert subprocess.check_output([sys.executable, "-c", program], cwd=root, text=True).strip() == "[]"

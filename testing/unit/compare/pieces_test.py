@@ -9,6 +9,7 @@ from torch.profiler import profile
 
 from devtest import assert_close
 from devtest.compare import engine, nested, sparse
+from devtest.compare.reading import SPARSE_LAYOUTS
 from devtest.compare.rule import Rule
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -46,7 +47,7 @@ def test_advice_covers_numbers_that_no_array_holds():
         assert_close(actual, expected, rtol=0.01, atol=0)
 
 
-@pytest.mark.parametrize("layout", sorted(sparse.LAYOUTS, key=str), ids=str)
+@pytest.mark.parametrize("layout", sorted(SPARSE_LAYOUTS, key=str), ids=str)
 @pytest.mark.parametrize("dense_dim", [0, 1])
 def test_entries_at_the_same_places_are_compared_where_they_lie(monkeypatch, layout, dense_dim):
     monkeypatch.setattr(sparse, "COPIED_REGION", 3)
