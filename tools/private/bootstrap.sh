@@ -64,7 +64,7 @@ install_conda() {
 # install_venv FOLDER PINS_FILE
 install_venv() {
   local python
-  for python in python3 python3.{11..14} ""; do
+  for python in ${DEVTEST_PYTHON:+"$DEVTEST_PYTHON"} python3 python3.{11..14} ""; do
     [[ -n $python ]] || die "Python 3.11 or later is missing: install it (apt install python3 python3-venv)."
     "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && break
   done
