@@ -11,6 +11,7 @@ from devtest.checker.precision import Precision
 # Past this many terms the bound for every order would let nearly anything through.
 _MOST_TERMS_IN_ANY_ORDER = 2**17
 _WORST_TO_TYPICAL = 4
+_HANDFUL = 12
 
 
 def rms(values: torch.Tensor) -> float:
@@ -70,7 +71,7 @@ def _summation(model: Model) -> float:
 
 
 def unmeasured(model: Model) -> tuple[float, float]:
-    """`(rtol, atol)`: an error within either is allowed with no rerun of the reference."""
+    """`(rtol, atol)`: an error within their sum is allowed with no rerun of the reference."""
     precision, summation = model.precision, _WORST_TO_TYPICAL * _summation(model)
     rtol = precision.output + 5 * precision.intermediate + summation
     atol = (model.roundings * precision.intermediate + summation) * model.scale + 2 * model.swing + model.floor
@@ -124,6 +125,11 @@ class Spread:
     def is_doubtful(self) -> bool:
         """Whether more errors of the same kind might well be damning."""
         return self.count < 256 and self.ratio > 1 - 0.9 / math.sqrt(self.count)
+
+    @property
+    def is_scanty(self) -> bool:
+        """Whether they are so few that all might be small by luck."""
+        return self.count < _HANDFUL
 
 
 def pooled(spreads: Collection[Spread]) -> Spread:

@@ -26,6 +26,11 @@ class Case:
         """Whether a NaN or inf from the reference only means that these inputs are not the operator's business."""
         return self.pattern is not patterns.NORMAL and not self.pattern.special
 
+    @property
+    def may_overflow(self) -> bool:
+        """Whether a result near the end of its dtype's range may come out as an infinity or NaN."""
+        return self.may_leave_domain and self.pattern not in patterns.LIMITS
+
 
 def draw_case(call: Call, drawer: Drawer, pattern: Pattern, draw: int) -> Case:
     """Raises `ReferenceFailed` if the reference does."""

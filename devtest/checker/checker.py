@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from devtest import settings
-from devtest.checker import artifacts
+from devtest.checker import artifacts, devices
 from devtest.checker.allocation import recycling
 from devtest.checker.call import Call
 from devtest.checker.failures import CheckFailure
@@ -72,9 +72,7 @@ class Checker:
                 f"Checker takes two functions, the operator and its reference; not {op!r} and {reference!r}."
             )
         self._op, self._reference, self._seed, self._output_dir = op, reference, seed, output_dir
-        self._device = torch.device(device.strip().lower() if isinstance(device, str) else device)
-        if self._device.type == "meta":
-            raise UsageError("the meta device holds no values, so a check on it could not fail.")
+        self._device = device  # looked up at each check, which a test that is skipped never reaches
         self._options = Options(
             constraint=constraint,
             compute_dtype=compute_dtype,
@@ -127,7 +125,7 @@ class Checker:
             globals={"op": self._op, "arguments": prober.bench.arguments(prober.first.inputs)},
             label=self._name,
             sub_label=_describe(call.arguments),
-            description=str(self._device),
+            description=str(call.device),
             num_threads=torch.get_num_threads(),
         ).blocked_autorange(min_run_time=min_run_time)
 
@@ -153,7 +151,7 @@ class Checker:
         if self._reference is None and options.verify is None:
             raise UsageError("with no reference and no verify=, this check could not fail.")
         passed = {name: value for name, value in arguments.items() if name not in names}
-        return Call(self._op, self._reference, self._device, passed), options
+        return Call(self._op, self._reference, devices.usable(self._device), passed), options
 
     def _check(self, arguments: Mapping[str, Any], save: bool) -> CheckResult:
         __tracebackhide__ = True
@@ -171,7 +169,7 @@ class Checker:
 
     def _failure(self, call: Call, found: Found, available: Mapping[str, list[str]], save: bool) -> CheckFailure:
         seed, title = self._current_seed(), f"{self._name}({_describe(call.arguments)})"
-        facts = {"call": f"{title} on {self._device}"}
+        facts = {"call": f"{title} on {call.device}"}
         if found.probe:
             facts["probe"] = str(found.probe)
         if available:

@@ -9,6 +9,10 @@ from devtest.checker.specs import Input
 from devtest.settings import UsageError
 
 
+class ConstraintFailed(UsageError):
+    """The constraint raised an exception."""
+
+
 def as_input(given: Any, spec: Input, source: str) -> torch.Tensor:
     values = torch.as_tensor(given, device="cpu").detach()
     if values.shape != spec.shape:
@@ -24,7 +28,10 @@ def constrained(
 ) -> dict[str, torch.Tensor]:
     copies = {name: tensor.clone() for name, tensor in values.items()}
     arguments = {**plain, **copies}
-    returned = constraint(arguments)
+    try:
+        returned = constraint(arguments)
+    except Exception as error:
+        raise ConstraintFailed(f"the constraint raised {type(error).__name__}: {error}") from error
     storages = {tensor.untyped_storage().data_ptr() for tensor in copies.values()}
     if isinstance(returned, Mapping):
         arguments.update(returned)

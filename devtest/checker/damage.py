@@ -2,10 +2,19 @@
 
 from collections.abc import Mapping
 
+import torch
+
 from devtest.checker.call import Tensors
 from devtest.checker.failures import Bug, Finding
 from devtest.checker.guards import Guarded
-from devtest.checker.specs import InOut, TensorSpec, Workspace
+from devtest.checker.specs import InOut, Output, TensorSpec, Workspace
+
+
+def _odd_byte(mask: torch.Tensor, spec: TensorSpec) -> int | None:
+    """Some of torch's operators take such a byte for true, and others add it up."""
+    cells = mask.view(torch.uint8).cpu()
+    cells = cells if (defined := getattr(spec, "defined", None)) is None else cells[defined]
+    return top if cells.numel() and (top := int(cells.max())) > 1 else None
 
 
 def find_damage(
@@ -17,6 +26,9 @@ def find_damage(
         if not buffer.is_seen_as(given[name]):
             shapes = f"{buffer.placement.shape} and is now {tuple(given[name].shape)}"
             return Finding(Bug.WRONG_SHAPE, f"The operator resized or moved {name}: its shape was {shapes}.")
+        is_written_mask = specs[name].dtype == torch.bool and isinstance(specs[name], Output | InOut)
+        if is_written_mask and (byte := _odd_byte(given[name], specs[name])):
+            return Finding(Bug.WRONG_RESULT, f"The operator wrote the byte {byte} to {name}, but a bool is 0 or 1.")
         if stray := buffer.stray_writes():
             is_workspace = isinstance(specs[name], Workspace)
             amount = f"{stray.count} {'byte' if is_workspace else 'element'}{'s' * (stray.count > 1)}"

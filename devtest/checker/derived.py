@@ -58,7 +58,7 @@ class IntegerComparison:
         )
         if (own := (reruns.own or {}).get(subject.name)) is not None and not reruns.case.pattern.extreme:
             own = rounded(own.view(-1)[index], actual.dtype)
-            if float((own != stored)[sample].double().mean()) <= _RARE:
+            if not reruns.case.pattern.measures_precision or float((own != stored)[sample].double().mean()) <= _RARE:
                 errors = errors.masked_fill(own == actual, 0)
         allowed = torch.full_like(errors, 2 * reruns.swings.get(subject.name, 0))
         found = elementwise(

@@ -168,9 +168,9 @@ def _values(prober: Prober, probe: Probe) -> Finding:
         )
     if pattern.special:
         return Finding(Bug.SPECIAL_VALUES, "")
-    if mismatch.bug or (mismatch.is_slight and (pattern.measures_precision or pattern is patterns.HEAVY_ENDS)):
+    if mismatch.bug or (mismatch.is_slight and (pattern.measures_precision or pattern.ends)):
         return Finding(mismatch.bug or Bug.LOST_PRECISION, _PRECISION_HINT)
-    if pattern is patterns.HEAVY_ENDS:
+    if pattern.ends:
         return Finding(Bug.LOST_PRECISION, pattern.hint)
     if pattern is not patterns.NORMAL:
         inputs = [name for name, spec in prober.call.inputs.items() if spec.is_free]

@@ -12,6 +12,7 @@ from devtest.checker import patterns
 from devtest.checker.allocation import copy_of, empty
 from devtest.checker.constraint import as_input, constrained
 from devtest.checker.patterns import Pattern
+from devtest.checker.poison import bits_of
 from devtest.checker.specs import Input
 from devtest.tensors import is_integral, make_tensor
 from devtest.tensors.formats import FLOAT_FORMATS, FloatFormat, integer_range
@@ -43,11 +44,15 @@ class Drawer:
     def inputs(self, specs: Mapping[str, Input], pattern: Pattern, draw: int) -> dict[str, torch.Tensor]:
         floats = [name for name, spec in specs.items() if spec.is_free and not is_integral(spec.dtype)]
         largest = max(floats, key=lambda name: math.prod(specs[name].shape), default=None)
+        is_differentiated = any(spec.requires_grad for spec in specs.values())
         values = {}
         for name, spec in specs.items():
-            # With one far-negative input and the rest positive, sums and products of them are far negative too.
-            own = patterns.POSITIVE if pattern is patterns.OFFSET and name in floats and name != largest else pattern
+            is_bystander = pattern in patterns.LOPSIDED and name in floats and name != largest
+            own = patterns.POSITIVE if is_bystander else pattern
             values[name] = self.one(name, spec, own, draw)
+            # One zero ties with nothing in its tensor, but with the other inputs. At a kink any gradient is right.
+            if pattern is patterns.SMALL and name in floats and not is_differentiated and holds_zero(spec):
+                bits_of(values[name]).view(-1)[1:2] = 0
         if self._constraint is None:
             return values
         with _as_default(generator_for(self._seed, draw)):
@@ -74,6 +79,10 @@ class Drawer:
         if draw == 0 and pattern is patterns.NORMAL and noise.numel() > _FRESH_NOISE_LIMIT:
             self._noise[name] = noise
         return noise
+
+
+def holds_zero(spec: Input) -> bool:
+    return spec.range[0] <= 0 < spec.range[1]
 
 
 def _parts_shape(spec: Input) -> tuple[int, ...]:
@@ -103,7 +112,10 @@ def _floats(spec: Input, pattern: Pattern, normal: torch.Tensor, generator: torc
     values = pattern.floats(normal, form)
     if spec.low is None and spec.high is None:
         return _stored(values, spec, low, high)
-    if pattern is patterns.HEAVY_ENDS:  # shrunk to fit, since only the contrast matters
+    if pattern.ends and any(pattern.ends):  # about a value well inside the range
+        reach = min(16, (high - low) / 2)
+        values = values * (reach / 16) + min(max(0, low + reach), high - reach)
+    elif pattern.ends:  # shrunk to fit, since only the contrast matters
         anchor = min(max(0, low), high)
         reach = max(high - anchor, low - anchor, key=abs)
         values = anchor + values.abs() * math.copysign(min(1, abs(reach) / 8), reach)
@@ -133,6 +145,9 @@ def _integer_range(spec: Input) -> tuple[int, int]:
 
 def _integers(spec: Input, pattern: Pattern, generator: torch.Generator) -> torch.Tensor:
     low, high = _integer_range(spec)
+    if spec.dtype == torch.bool and pattern in patterns.SPIKED_MASKS and pattern.ends and high - low == 2:
+        marks = patterns.spikes(torch.Size(spec.shape), *pattern.ends)
+        return marks != 0 if sum(pattern.ends) > 0 else marks == 0
     if not pattern.whole_range:
         if spec.low is None or spec.high is None:
             low = max(low, min(-9, high - 19))
@@ -141,6 +156,12 @@ def _integers(spec: Input, pattern: Pattern, generator: torch.Generator) -> torc
         low = max(low, 1)
     elif pattern.sign < 0 and (low < 0 or spec.dtype == torch.bool):
         high = max(low + 1, min(high, 0))
+    if pattern in patterns.SPIKED and pattern.ends and high - low > 2:
+        marks = patterns.spikes(torch.Size(spec.shape), *pattern.ends)
+        inner = make_tensor(spec.shape, dtype=spec.dtype, device="cpu", low=low + 1, high=high - 1, generator=generator)
+        lowest, highest = torch.tensor([low, high - 1], dtype=spec.dtype, device="cpu")
+        chosen = bits_of(inner).where(marks == 0, bits_of(highest).where(marks > 0, bits_of(lowest)))
+        return chosen.view(spec.dtype)
     values = make_tensor(spec.shape, dtype=spec.dtype, device="cpu", low=low, high=high, generator=generator)
     if pattern is patterns.LARGE and values.numel() > 2:
         ends = torch.tensor([high - 1, low], dtype=spec.dtype, device="cpu")

@@ -4,11 +4,14 @@ import math
 
 import torch
 
+from devtest.compare.device import cleared
+from devtest.compare.engine import find_mismatches
+from devtest.compare.rule import Rule
 from devtest.tensors import is_integral
 from devtest.tensors.formats import FLOAT_FORMATS
 
 _SAMPLE = 2**14
-_CHUNK = 2**16  # small enough for its temporaries to stay in the cache
+_CHUNK = 2**18
 
 
 def wide(tensor: torch.Tensor, like: torch.Tensor | None = None) -> torch.Tensor:
@@ -76,12 +79,11 @@ def sample_of(count: int) -> torch.Tensor:
 
 
 def suspects(actual: torch.Tensor, expected: torch.Tensor, rtol: float, atol: float) -> torch.Tensor:
-    """The flat positions whose error is not within `rtol` or `atol`."""
-    found = [torch.empty(0, dtype=torch.int64, device="cpu")]
+    """The flat positions whose error is not within `atol + rtol * |expected|`."""
+    rule, found = Rule(rtol, atol), [torch.empty(0, dtype=torch.int64, device="cpu")]
     for start in range(0, len(actual), _CHUNK):
-        wanted = wide(expected[start : start + _CHUNK], actual)
-        excess = (wide(actual[start : start + _CHUNK], expected) - wanted).abs()
-        excess -= wanted.abs().mul_(rtol).clamp_min_(atol)
-        if not excess.max() <= 0:
-            found.append((~(excess <= 0)).nonzero().view(-1) + start)
+        pair = actual[start : start + _CHUNK], expected[start : start + _CHUNK]
+        # The engine is far quicker to say that there are none, but where there are some, more will follow.
+        if len(found) > 1 or find_mismatches(*pair, rule):
+            found.append((~cleared(*pair, rule)).nonzero().view(-1) + start)
     return torch.cat(found)

@@ -1,19 +1,19 @@
 """Judges an output by the limits that the user gave."""
 
+import math
+
 import torch
 
+from devtest.checker.derived import Subject
 from devtest.checker.errors import float_errors, integer_errors, rounded, sizes_of, typical, wide
 from devtest.checker.failures import Bug
 from devtest.checker.mismatch import Mismatch, elementwise
 from devtest.checker.options import Tolerance
+from devtest.compare.device import cleared
+from devtest.compare.engine import find_mismatches
+from devtest.compare.rule import Rule, excess
 from devtest.tensors import is_integral
-
-
-def _errors_and_sizes(actual: torch.Tensor, stored: torch.Tensor, lenient: bool) -> tuple[torch.Tensor, torch.Tensor]:
-    if is_integral(actual.dtype):
-        return integer_errors(actual, stored), stored.double().abs_()
-    wanted = wide(stored, actual)
-    return float_errors(wide(actual, stored), wanted, actual.dtype, lenient), sizes_of(wanted, actual.dtype)
+from devtest.tensors.formats import FLOAT_FORMATS
 
 
 def _stored(expected: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
@@ -22,25 +22,45 @@ def _stored(expected: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return stored if is_integral(dtype) else torch.where(wide(stored).isfinite(), wide(stored), wide(expected))
 
 
-def by_elements(
-    name: str,
-    actual: torch.Tensor,
-    expected: torch.Tensor,
-    index: torch.Tensor,
-    atol: float,
-    rtol: float,
-    lenient: bool,
-) -> tuple[Mismatch | None, bool]:
-    """The mismatch among the flat positions `index`, and whether the tolerance would let zeros pass for them all."""
-    stored = _stored(expected, actual.dtype)
-    errors, sizes = _errors_and_sizes(actual.view(-1)[index], stored.view(-1)[index], lenient)
-    allowed = atol + rtol * sizes
-    mismatch = elementwise(name, actual, stored, index, errors, allowed, sizes.clamp_min(typical(sizes)))
-    return mismatch, bool((sizes <= allowed).all())
+def _defined(subject: Subject, values: torch.Tensor) -> torch.Tensor:
+    return values.view(-1) if subject.defined is None else values.view(-1)[subject.defined]
 
 
-def by_averages(name: str, actual: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> Mismatch | None:
-    """Takes flat tensors that have passed element by element."""
+def lets_zeros_pass(subject: Subject, rule: Rule) -> bool:
+    stored = wide(_defined(subject, rounded(subject.expected, subject.actual.dtype)))
+    return find_mismatches(stored.where(stored.isnan(), 0), stored, rule) is None
+
+
+def by_elements(subject: Subject, rule: Rule, lenient: bool) -> Mismatch | None:
+    """`devtest.compare` gives the verdict. This excuses overflow, and says where the errors lie."""
+    actual, dtype = subject.actual, subject.actual.dtype
+    got = _defined(subject, actual)
+    if find_mismatches(got, _defined(subject, rounded(subject.expected, dtype)), rule) is None:
+        return None
+    stored = _stored(subject.expected, dtype)
+    wanted = _defined(subject, stored)
+    if is_integral(dtype):
+        errors, sizes = integer_errors(got, wanted), wanted.double().abs_()
+    else:
+        got, wanted, highest = wide(got, wanted), wide(wanted, got), FLOAT_FORMATS[dtype].highest
+        errors, sizes = float_errors(got, wanted, dtype, lenient), sizes_of(wanted, dtype)
+        got = wanted.where(errors == 0, got.nan_to_num(math.nan, highest, -highest).where(wanted.isfinite(), got))
+        if find_mismatches(got, wanted, rule) is None:
+            return None
+    failed = ~cleared(got, wanted, rule)
+    if is_integral(dtype):  # the screen clears none that float64 cannot hold
+        failed[failed.clone()] = torch.tensor(
+            [not rule.accepts(*pair) for pair in zip(got[failed].tolist(), wanted[failed].tolist(), strict=True)],
+            device="cpu",
+        )
+    index, (rtol, atol) = _defined(subject, torch.arange(actual.numel(), device="cpu")), rule.floats
+    allowed = -excess(0, sizes, rtol, atol)
+    return elementwise(subject.name, actual, stored, index, errors, allowed, sizes.clamp_min(typical(sizes)), failed)
+
+
+def by_averages(subject: Subject, tolerance: Tolerance) -> Mismatch | None:
+    """For an output that has passed element by element."""
+    name, actual, expected = subject.name, _defined(subject, subject.actual), _defined(subject, subject.expected)
     got, wanted = wide(actual, expected), wide(rounded(expected, actual.dtype), actual)
     errors = (got - wanted) / (1 if is_integral(actual.dtype) else wanted.abs().clamp_min(1))
     finite = errors.isfinite()

@@ -1,5 +1,6 @@
 """Decides whether a run's outputs are right. It reruns the reference only as far as it needs to."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 
@@ -10,14 +11,15 @@ from devtest.checker.allowance import Spread, pooled
 from devtest.checker.call import GRAD, Call, Tensors
 from devtest.checker.case import Case
 from devtest.checker.derived import FloatComparison, IntegerComparison, Subject
-from devtest.checker.errors import sample_of
+from devtest.checker.errors import sample_of, wide
 from devtest.checker.failures import Bug
-from devtest.checker.mismatch import Mismatch
+from devtest.checker.mismatch import Mismatch, describe_elements
 from devtest.checker.modeller import Modeller
 from devtest.checker.options import Options
 from devtest.checker.precision import Precision, precision_of, roundoff
 from devtest.checker.reruns import Reruns
 from devtest.checker.signatures import Leaning
+from devtest.compare.rule import Rule
 from devtest.tensors import is_integral
 from devtest.tensors.formats import FLOAT_FORMATS
 
@@ -51,14 +53,24 @@ class Judge:
             if actual.shape != expected.shape:
                 text = f"{name} has shape {tuple(actual.shape)}, but should have {tuple(expected.shape)}."
                 return Mismatch(name, text, Bug.WRONG_SHAPE)
+            if name.endswith(GRAD) and not case.pattern.judges_gradients:
+                continue
             subject = self._subject(name, actual, expected)
-            if len(subject.sample) and (found := self._judge(subject, reruns)):
+            judge = self._not_finite if case.pattern.only_finiteness else self._judge
+            if len(subject.sample) and (found := judge(subject, reruns)):
                 return found
         return None
 
     def is_beyond_working_precision(self, case: Case) -> bool:
         """Whether the reference raises on these inputs in float32, though not on the ordinary ones."""
         return bool(self._first.in_float32) and not Reruns(self._call, case, self._seed).in_float32
+
+    def is_exact_in_working_precision(self, case: Case) -> bool:
+        """Whether the reference's outputs are the same there, as they are if it only moves and chooses values."""
+        reruns = Reruns(self._call, case, self._seed)
+        reruns.measure_own()
+        pairs = ((own, case.expected[name]) for name, own in (reruns.own or {}).items() if not name.endswith(GRAD))
+        return all(answer is None or torch.equal(wide(own), wide(answer)) for own, answer in pairs)
 
     def biased_output(self, final: bool) -> Mismatch | None:
         for name, leaning in self._leanings.items():
@@ -72,28 +84,42 @@ class Judge:
         positions = defined.reshape(-1).nonzero().view(-1)
         return Subject(name, actual, expected, defined.reshape(-1), positions[sample_of(len(positions))])
 
+    def _not_finite(self, subject: Subject, reruns: Reruns) -> Mismatch | None:
+        """Blames a NaN or an infinity where the reference has an ordinary number, in the working precision too."""
+        name, actual, expected = subject.name, subject.actual, subject.expected
+        if is_integral(actual.dtype) or (actual.itemsize > 1 and actual.sum().isfinite()):
+            return None
+        wrong = ~wide(actual).isfinite() & (wide(expected).abs() < FLOAT_FORMATS[actual.dtype].highest ** 0.5)
+        reruns.measure_own()
+        if (own := (reruns.own or {}).get(name)) is not None:
+            wrong &= wide(own).isfinite()
+        index = subject.with_suspects(wrong.view(-1).nonzero().view(-1))[len(subject.sample) :]
+        if not len(index):
+            return None
+        return Mismatch(name, describe_elements(name, actual, expected, index, int(index[0]), 0), wrong=index)
+
     def _judge(self, subject: Subject, reruns: Reruns) -> Mismatch | None:
-        name, actual, expected, case = subject.name, subject.actual, subject.expected, reruns.case
+        name, actual, case = subject.name, subject.actual, reruns.case
         tolerance = self._options.tolerance_for(name, actual.dtype)
         if not tolerance.is_explicit:
             found = self._derived(subject, reruns)
             if found or (tolerance.bias is None and tolerance.mean_error is None):
                 return found
-        index = subject.with_suspects(torch.arange(actual.numel(), device="cpu"))[len(subject.sample) :]
         if tolerance.is_explicit:
             atol, rtol = tolerance.atol or 0, tolerance.rtol or 0
             if not is_integral(actual.dtype):
                 # The user chose atol for results of the ordinary size.
                 scale, ordinary = self._modeller.scales(subject, case)
                 atol *= max(1, scale / ordinary) if ordinary else 1
-            found, blind = explicit.by_elements(name, actual, expected, index, atol, rtol, case.may_leave_domain)
-            self.blind[name] = self.blind.get(name, True) and blind
+            rule = Rule(rtol, atol, equal_nan=True)
+            found = explicit.by_elements(subject, rule, case.may_overflow)
+            self.blind[name] = self.blind.get(name, True) and explicit.lets_zeros_pass(subject, rule)
             # Nor does a fixed tolerance suit data that the checker made ill conditioned.
             if found and not (case.may_leave_domain and (atol or rtol) and not self._derived(subject, reruns)):
                 return found
         if case.pattern is not patterns.NORMAL or (tolerance.bias is None and tolerance.mean_error is None):
             return None
-        return explicit.by_averages(name, actual.view(-1)[index], expected.view(-1)[index], tolerance)
+        return explicit.by_averages(subject, tolerance)
 
     def _derived(self, subject: Subject, reruns: Reruns) -> Mismatch | None:
         is_declared = subject.name in self._call.written or subject.name.endswith(GRAD)
@@ -109,7 +135,7 @@ class Judge:
     def _floats_mismatch(self, subject: Subject, reruns: Reruns, precision: Precision) -> Mismatch | None:
         name, dtype, case = subject.name, subject.actual.dtype, reruns.case
         model = self._modeller.unmeasured(subject, case, precision)
-        floats = FloatComparison(subject, model, case.may_leave_domain)
+        floats = FloatComparison(subject, model, case.may_overflow)
         for _ in self._measurements(subject, reruns, precision):
             own = (reruns.own or {}).get(name)
             # An answer that is coarser than the kernel's arithmetic is no yardstick for it.
@@ -127,8 +153,15 @@ class Judge:
             if (found is None or found.is_slight) and (text := floats.shorter_format(model, reruns, bool(found))):
                 text, wrong = (f"{found.text}\n{text}", found.wrong) if found else (f"In {name}: {text}", None)
                 return Mismatch(name, text, Bug.LOST_PRECISION, wrong)
-        if found is None and dtype != torch.float64 and not case.pattern.special and not floats.sampled[0].is_complex():
+        if dtype == torch.float64 or case.pattern.special or floats.sampled[0].is_complex():
+            return found
+        if found is None:
             self._leanings.setdefault(name, Leaning(dtype)).add(case.draw, *floats.sampled)
+        elif found.is_slight:
+            leaning = Leaning(dtype)
+            leaning.add(case.draw, *floats.sampled)
+            if text := leaning.verdict(final=True):
+                return dataclasses.replace(found, text=f"{found.text}\nIt {text}", bug=Bug.BIASED_ROUNDING)
         return found
 
     def _too_spread(self, name: str, case: Case, spread: Spread) -> Mismatch | None:
@@ -141,10 +174,11 @@ class Judge:
         text = f"On average the errors of {name} are {spread.ratio:.2g} times the most that rounding explains."
         return Mismatch(name, text, is_slight=True)
 
-    @property
-    def is_in_doubt(self) -> bool:
+    def is_in_doubt(self, is_cheap: bool) -> bool:
         """Whether some output's errors may be too large or one-sided, but are too few to tell."""
         spreads = [pooled(spreads.values()) for spreads in self._spreads.values()]
+        if is_cheap and any(each.is_scanty for each in spreads):
+            return True
         return any(each.is_doubtful for each in spreads) or any(each.is_doubtful for each in self._leanings.values())
 
     def _measurements(self, subject: Subject, reruns: Reruns, precision: Precision) -> Iterator[None]:

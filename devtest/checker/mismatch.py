@@ -56,9 +56,10 @@ def elementwise(
     errors: torch.Tensor,
     allowed: torch.Tensor,
     sizes: torch.Tensor,
+    failed: torch.Tensor | None = None,
 ) -> Mismatch | None:
-    """`errors`, `allowed` and `sizes` belong to the flat positions `index`."""
-    failed = ~(errors <= allowed)
+    """`errors`, `allowed`, `sizes` and any verdicts `failed` belong to the flat positions `index`."""
+    failed = ~(errors <= allowed) if failed is None else failed
     if not failed.any():
         return None
     excess, worst = (errors / allowed.clamp_min(1e-300)).masked_fill_(~failed, 0).max(0)

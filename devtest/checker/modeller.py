@@ -28,6 +28,17 @@ def _size_of_products(case: Case) -> float:
     return math.prod(max(1, typical(sizes_of(wide(x.reshape(-1)[sample_of(x.numel())]), x.dtype))) for x in floats)
 
 
+def _hidden_sizes(reruns: Reruns, name: str) -> tuple[torch.Tensor, torch.Tensor]:
+    """The sizes of what cancels in the reference, going by its error in float32, and of what is left."""
+    single, expected = reruns.in_float32.get(name), reruns.case.expected[name]
+    if single is None or expected is None or single.dtype.to_real() != torch.float32:
+        return torch.zeros(1, device="cpu"), torch.zeros(1, device="cpu")
+    sample = sample_of(expected.numel())
+    wanted = wide(expected.view(-1)[sample])
+    sizes = (wide(single.view(-1)[sample]) - wanted).abs() / SINGLE - 2 * wanted.abs()
+    return sizes.nan_to_num_(0, 0, 0).clamp_min_(0), wanted.abs()
+
+
 class Modeller:
     def __init__(self, first: Reruns) -> None:
         self._first = first
@@ -46,7 +57,7 @@ class Modeller:
         # Where the result is small only because of the data, the values on the way to it are not. But a sum is
         # made small on purpose, so that its ends stand out.
         is_reduction = any(x.numel() >= 256 * subject.actual.numel() for x in case.inputs.values())
-        scale = max(scale, ordinary / 16 if is_reduction and case.pattern is patterns.HEAVY_ENDS else ordinary)
+        scale = max(scale, ordinary / 16 if is_reduction and case.pattern.ends else ordinary)
         if not ordinary or (is_gradient and case.pattern is not patterns.NORMAL):
             scale = max(scale, _size_of_products(case))
         slack = patterns.OFFSET.slack if is_gradient and case.pattern.extreme else case.pattern.slack
@@ -60,30 +71,25 @@ class Modeller:
         if self._first.terms is not None:
             terms = self._first.terms.get(name, 1)
             run = terms if self._has_constant_input else min(terms, self._longest_run(name))
-            if reruns.case.pattern is patterns.OFFSET and run <= _LONGEST_DITHERED_RUN:
+            if reruns.case.pattern in patterns.LOPSIDED and run <= _LONGEST_DITHERED_RUN:
                 run = 1
             model = dataclasses.replace(model, terms=terms, run=run, has_equal_terms=self._has_constant_input)
         if reruns.own is None:
             return model
         scale, ordinary = model.scale, self._first_scales[name]
-        hidden = self._hidden_sizes(name)
+        hidden, _ = _hidden_sizes(self._first, name)
         usual = float(hidden.median())
         if usual > 1024 * ordinary:
             scale = max(scale, float(hidden.max()))
         # Where the true result is zero, the reference's is noise.
         if float(hidden.mean()) * SINGLE > ordinary / 2 > _FLOAT32.smallest_normal:
             scale = max(scale, _size_of_products(reruns.case))
-        return dataclasses.replace(model, scale=scale, swing=reruns.swings.get(name, 0), cancels=usual > 64 * ordinary)
-
-    def _hidden_sizes(self, name: str) -> torch.Tensor:
-        """How large the values are that cancel in the reference, going by its error in float32."""
-        single, expected = self._first.in_float32.get(name), self._first.case.expected[name]
-        if single is None or expected is None or single.dtype.to_real() != torch.float32:
-            return torch.zeros(1, device="cpu")
-        sample = sample_of(expected.numel())
-        wanted = wide(expected.view(-1)[sample])
-        sizes = (wide(single.view(-1)[sample]) - wanted).abs() / SINGLE - 2 * wanted.abs()
-        return sizes.nan_to_num_(0, 0, 0).clamp_min_(0)
+        cancels = usual > 64 * ordinary
+        # A gradient may be what is left of far larger terms in most elements, yet not in the few that set its scale.
+        if not cancels and name.endswith(GRAD) and reruns.case.pattern.measures_precision:
+            hidden, sizes = _hidden_sizes(reruns, name)
+            cancels = float((hidden > 64 * sizes).double().mean()) > 1 / 3
+        return dataclasses.replace(model, scale=scale, swing=reruns.swings.get(name, 0), cancels=cancels)
 
     @functools.cached_property
     def _has_constant_input(self) -> bool:

@@ -1,22 +1,29 @@
 """The kinds of input data, each of which exposes bugs that the others hide."""
 
+import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 
+from devtest.checker.allocation import copy_of
 from devtest.tensors.formats import FloatFormat
 
 # Its square overflows half, and its exponential overflows float32 but not the reference's float64.
 LARGE_MAGNITUDE = 500.0
+# Past the -1e4 and -65504 that stand in for -inf, yet float32 holds its sixth power.
+FAR_MAGNITUDE = 2.0**17
+# The ends of such an axis are most of the tensor.
+_SHORT_AXIS = 8
 
 
 @dataclass(frozen=True)
 class Pattern:
     description: str
     floats: Callable[[torch.Tensor, FloatFormat], torch.Tensor] = lambda normal, _: normal
-    """Makes the values from standard normal ones, in place."""
+    """Makes the values from standard normal ones, which it may overwrite."""
     sign: int = 0
     """That of every value, where the input's range allows it."""
     whole_range: bool = False
@@ -30,6 +37,11 @@ class Pattern:
     """Accumulator roundings, at the result's size, that are always allowed: the data is after gross errors."""
     special: tuple[str, str] | None = None
     """The input that holds special values, and which."""
+    ends: tuple[int, int] | None = None
+    """The sign of what stands out at the start of each long axis, and at its end; 0 for nothing."""
+    only_finiteness: bool = False
+    """Whether only a NaN or an infinity counts as wrong."""
+    judges_gradients: bool = True
 
 
 def _large(normal: torch.Tensor, _: FloatFormat) -> torch.Tensor:
@@ -37,10 +49,8 @@ def _large(normal: torch.Tensor, _: FloatFormat) -> torch.Tensor:
     flat = normal.view(-1)
     if len(flat) > 1:  # however few there are, some come near the limit
         flat[0], flat[-1] = 2 + flat[0].abs(), -2 - flat[-1].abs()
-    for part in flat.split(2**16):
-        uniform = part.abs().mul_(0.5**0.5).erf_()
-        part.copy_(uniform.mul_(math.log(LARGE_MAGNITUDE / 2)).exp_().mul_(2).copysign_(part))
-    return normal
+    uniform = copy_of(normal).abs_().mul_(0.5**0.5).erf_()
+    return uniform.mul_(math.log(LARGE_MAGNITUDE / 2)).exp_().mul_(2).copysign_(normal)
 
 
 def _offset(normal: torch.Tensor, form: FloatFormat) -> torch.Tensor:
@@ -48,18 +58,45 @@ def _offset(normal: torch.Tensor, form: FloatFormat) -> torch.Tensor:
     return normal.mul_(min(max(0.5, 8 * form.spacing(centre)), centre / 8)).sub_(centre)
 
 
+def _far(normal: torch.Tensor, form: FloatFormat) -> torch.Tensor:
+    centre = min(FAR_MAGNITUDE, form.highest / 3)
+    return normal.mul_(centre / 16).sub_(centre)
+
+
+def _near_limit(sign: int, normal: torch.Tensor, form: FloatFormat) -> torch.Tensor:
+    """From a quarter to half of it, so that two may be added. For float64 the checker's own sums must not overflow."""
+    return normal.mul_(0.5**0.5).erf_().mul_(0.12).add_(0.37).mul_(sign * min(form.highest, 2.0**400))
+
+
 def _small(normal: torch.Tensor, form: FloatFormat) -> torch.Tensor:
     return normal.mul_(max(2**-10, form.smallest_normal**0.5))  # squares stay in the normal range
 
 
 def _heavy_ends(normal: torch.Tensor, _: FloatFormat) -> torch.Tensor:
-    # The ends of a short axis are most of the tensor.
-    ends = [normal.select(axis, end) for axis, size in enumerate(normal.shape) if size > 8 for end in (0, -1)]
+    axes = [axis for axis, size in enumerate(normal.shape) if size > _SHORT_AXIS]
+    ends = [normal.select(axis, end) for axis in axes for end in (0, -1)]
     heavy = [end.abs().mul_(0.5).add_(5).copysign_(end) for end in ends]
     normal.mul_(1 / 32)
     for end, values in zip(ends, heavy, strict=True):
         end.copy_(values)
     return normal
+
+
+def spikes(shape: torch.Size, first: int, last: int) -> torch.Tensor:
+    """`first` at the start of each long axis and `last` at its end. They add up where they meet; the rest is 0."""
+    marks = torch.zeros(shape, dtype=torch.int8, device="cpu")
+    for axis, size in enumerate(shape):
+        if size > _SHORT_AXIS:
+            marks.select(axis, 0).add_(first)
+            marks.select(axis, -1).add_(last)
+    return marks
+
+
+def _spiked(description: str, first: int, last: int) -> Pattern:
+    def floats(normal: torch.Tensor, _: FloatFormat) -> torch.Tensor:
+        return normal.mul_(1 / 32).add_(spikes(normal.shape, first, last), alpha=5)
+
+    return dataclasses.replace(HEAVY_ENDS, description=description, floats=floats, ends=(first, last))
 
 
 NORMAL = Pattern("ordinary values", measures_precision=True)
@@ -99,8 +136,50 @@ HEAVY_ENDS = Pattern(
     _heavy_ends,
     slack=2**14,
     hint="Look for a first or last term that is dropped or counted twice.",
+    ends=(0, 0),
 )
-VARIED = (POSITIVE, NEGATIVE, LARGE, OFFSET, SMALL, HEAVY_ENDS)
+FAR = dataclasses.replace(
+    OFFSET,
+    description="hugely negative values",
+    floats=_far,
+    judges_gradients=False,
+    hint="Look for a number such as -1e4 that stands in for -inf, or a value that passes through half.",
+)
+# In half a norm or a sum of these overflows, and what is divided by it becomes 0.
+FAR_IN_HALF = dataclasses.replace(FAR, only_finiteness=True)
+LOPSIDED = (OFFSET, FAR, FAR_IN_HALF)
+"""These apply to the largest input. With the rest positive, sums and products of them all are far negative too."""
+# Here ties and kinks leave more than one right answer.
+ZEROS = Pattern(
+    "all zeros",
+    lambda normal, _: normal.zero_(),
+    only_finiteness=True,
+    hint="Look for a division by a norm, a scale or a sum, which may be zero.",
+)
+
+# A maximum, a minimum, `any` and `all` each depend on one element, which random data seldom puts at an end.
+SPIKED = (
+    _spiked("values that are lowest at the start of each axis and highest at its end", -1, 1),
+    _spiked("values that are highest at the start of each axis and lowest at its end", 1, -1),
+)
+SPIKED_MASKS = tuple(
+    _spiked(f"masks that are {sign > 0} only at the {end} of each axis", sign * (end == "start"), sign * (end == "end"))
+    for sign in (1, -1)
+    for end in ("start", "end")
+)
+LIMITS = tuple(
+    Pattern(
+        f"values near the {name} that their dtype holds",
+        functools.partial(_near_limit, sign),
+        sign=sign,
+        extreme=True,
+        judges_gradients=False,
+        hint="Look for a finite number that stands in for an infinity, or a value that passes through a shorter dtype.",
+    )
+    for name, sign in (("lowest", -1), ("highest", 1))
+)
+
+VARIED = (POSITIVE, NEGATIVE, LARGE, *LOPSIDED, SMALL, HEAVY_ENDS, ZEROS, *SPIKED, *SPIKED_MASKS, *LIMITS)
 
 DENORMALS = "denormals"
 SPECIAL_VALUES = ("a NaN", "a NaN at the end", "an inf", "a run of -inf", DENORMALS)

@@ -89,7 +89,7 @@ class Prober:
         return same.any(-1) if values.is_complex() else same
 
     def _verified(self, case: Case, setup: Setup, outputs: Tensors) -> Mismatch | None:
-        if self.options.verify is None:
+        if self.options.verify is None or case.pattern.only_finiteness:
             return None
         unjudged = [name for name in outputs if case.expected.get(name) is None]
         # verify may pass over an unwritten element. This poison is rare enough to convict, but in a short dtype.

@@ -7,18 +7,19 @@ from dataclasses import dataclass
 from devtest.checker import devices, plan
 from devtest.checker.call import Call
 from devtest.checker.case import Case, ReferenceFailed
+from devtest.checker.constraint import ConstraintFailed
 from devtest.checker.diagnosis import diagnose
 from devtest.checker.errors import wide
 from devtest.checker.failures import Bug, Finding, VacuousCheck
 from devtest.checker.options import Options
-from devtest.checker.patterns import NORMAL, Pattern
+from devtest.checker.patterns import LIMITS, NORMAL, Pattern
 from devtest.checker.poison import POISONS, Fill
 from devtest.checker.prober import Probe, Prober
 from devtest.checker.trial import Setup
 from devtest.settings import unknown
 
 _DETERMINISM_RERUNS = 4
-_MOST_EXTRA_DRAWS = 48
+_MOST_EXTRA_DRAWS, _MOST_CHEAP_DRAWS = 48, 256
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,10 @@ class Session:
             self._prober = Prober(call.with_backward(outputs), self._options, self._seed)
             first = self._first_run()
         self._ensure_outputs_are_known(first)
-        self._later_data()
+        try:
+            self._later_data()
+        except Found as found:
+            raise self._likelier(found) from None
         # Before the layouts, whose extra copies would race with a launch on the wrong stream and take the blame.
         if devices.has_streams(self._prober.call.device):
             self._delayed_stream()
@@ -133,9 +137,18 @@ class Session:
         self._prober.ensure_all_are_judged(first.outcome.outputs)
 
     def _later_data(self) -> None:
-        for pattern, fill in plan.later_data(self._prober.call.inputs, self._options.special_values):
+        for pattern, fill in plan.later_data(self._prober.call, self._options, self._prober.first):
             if reason := self._try_data(pattern, fill):
                 self._skipped.append(f"{pattern.description}: {reason}")
+
+    def _likelier(self, found: Found) -> Found:
+        """With few outputs, lost precision may show on odd data first, and only by chance."""
+        if found.finding.bug is Bug.VALUE_RANGE:
+            try:
+                self._settle_doubt()
+            except Found as other:
+                return other if other.finding.bug is Bug.LOST_PRECISION else found
+        return found
 
     def _try_data(self, pattern: Pattern, fill: Fill) -> str | None:
         """Returns why it could not be judged, if so."""
@@ -145,12 +158,16 @@ class Session:
             if pattern.special:
                 raise
             return f"the reference raised {failure.__cause__!r}"
+        except ConstraintFailed as failure:
+            return f"the constraint raised {failure.__cause__!r}"
         if reason := self._outside_domain(case):
             return reason
         probe = self._prober.probe(case, Setup(fill))
         # Such as a matrix that is singular only once it is rounded.
         if probe.is_refused and case.may_leave_domain and self._prober.judge.is_beyond_working_precision(case):
             return "the reference too raises in the working precision"
+        if probe.mismatch and pattern in LIMITS and not self._prober.judge.is_exact_in_working_precision(case):
+            return "the reference too overflows in the working precision"
         self._accept(probe)
         return None
 
@@ -166,8 +183,11 @@ class Session:
         return None
 
     def _settle_doubt(self) -> None:
-        for _ in range(_MOST_EXTRA_DRAWS):
-            if not (self._prober.judge.is_in_doubt and any(spec.is_free for spec in self._prober.call.inputs.values())):
+        call = self._prober.call
+        is_cheap = plan.is_small(call.specs)
+        most = _MOST_CHEAP_DRAWS if is_cheap else _MOST_EXTRA_DRAWS
+        for _ in range(most if any(spec.is_free for spec in call.inputs.values()) else 0):
+            if not self._prober.judge.is_in_doubt(is_cheap):
                 break
             self._require(self._prober.draw(NORMAL), Setup())
 

@@ -8,7 +8,7 @@ from typing import Any
 import hypothesis
 from hypothesis import strategies
 
-from devtest.checker.failures import CheckFailure, VacuousCheck
+from devtest.checker.failures import Bug, CheckFailure, VacuousCheck
 from devtest.settings import UsageError
 
 Values = dict[str, Any]
@@ -58,6 +58,11 @@ def _corners(sizes: Mapping[str, Any]) -> Iterator[Values]:
             yield dict(zip(sizes, values, strict=True))
 
 
+def _are_alike(one: Bug, other: Bug) -> bool:
+    """Dropped terms look like lost precision or a wrong result, by how many they are."""
+    return one is other or {one, other} == {Bug.LOST_PRECISION, Bug.WRONG_RESULT}
+
+
 class _Search:
     def __init__(self, check: Check) -> None:
         self._check = check
@@ -87,7 +92,7 @@ class _Search:
         except VacuousCheck as error:  # such as the variance of one value
             self.vacuous = error
         except CheckFailure as failure:
-            if self.smallest is None or failure.kind is self.smallest[1].kind:
+            if self.smallest is None or _are_alike(failure.kind, self.smallest[1].kind):
                 self.smallest = values, failure
                 return True
         return False

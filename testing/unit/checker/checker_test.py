@@ -340,7 +340,7 @@ def test_benchmark_times_only_a_correct_operator():
         (lambda: Checker(doubled, verify=lambda inputs, outputs: None).check(x=X), "accepts nonsense for result"),
         (lambda: Checker(doubled, lambda x: None).check(x=X), "nothing judges result"),
         (lambda: Checker(chaotic, chaotic).check(x=Input(99, dist="normal")), "zeros would pass"),
-        (lambda: Checker(doubled, doubled, "meta"), "holds no values"),
+        (lambda: Checker(doubled, doubled, "meta").check(x=Input(3)), "holds no values"),
         (lambda: Checker(doubled, doubled).check(x=X, out=Output(0, defined=torch.ones(3))), "does not broadcast"),
         (lambda: Checker(lambda x, out: 0, doubled).check(x=X, out=Output((5, 7), defined=False)), "could not fail"),
         (lambda: Checker(lambda x, out: out.copy_(2 * x) + 0, doubled).check(x=X, out=Output((5, 7))), "1 new tensor"),

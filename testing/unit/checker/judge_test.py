@@ -125,6 +125,12 @@ class TestExplicit:
         assert verdict(lambda x: x / 3, lambda x: x / 3, x=Input(99), tolerance=0) is None
         assert verdict(lambda x: x * (1 / 3), lambda x: x / 3, x=Input(99), tolerance=0) is Bug.LOST_PRECISION
 
+    def test_the_rule_is_exact_for_long_integers(self):
+        x, tolerance = Input.of(torch.tensor([2**62, 2**61])), Tolerance(atol=2**53)
+        assert verdict(lambda x: x + 2**53, same, x=x, tolerance=tolerance) is None
+        with pytest.raises(CheckFailure, match="1 of its 2 elements"):
+            Checker(lambda x: x + 2**53 + torch.tensor([0, 1]), same, tolerance=tolerance).check(x=x)
+
     def test_by_output_leaves_the_others_derived(self):
         arguments = {"x": Input(99), "out": Output(99), "tolerance": {"out": 1e-2}}
         assert verdict(lambda x, out: (out.copy_(x * 1.001), x * 1)[1], lambda x: (x, x), **arguments) is None

@@ -79,3 +79,10 @@ def test_a_device_fault_ends_the_sweep():
 def test_bad_sizes_are_refused(sizes):
     with pytest.raises(UsageError, match="range"):
         wrong_when(bool).sweep(matrix, **sizes)
+
+
+def test_shrinking_goes_on_where_fewer_dropped_terms_look_like_lost_precision():
+    with pytest.raises(CheckFailure, match=r"smallest that fails is m=1, n=65$"):
+        Checker(lambda x: x[:, :64].sum(1), lambda x: x.sum(1), seed=301).sweep(
+            lambda m, n: {"x": Input((m, n))}, m=range(9), n=range(300)
+        )

@@ -1,0 +1,136 @@
+"""Bugs that only particular data shows, each beside correct kernels that the same data must leave alone."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from devtest import Bug, Checker, CheckFailure, Input, Output
+
+FLOATS = pytest.mark.parametrize("dtype", [torch.float, torch.half, torch.bfloat16], ids=str)
+
+
+def verdict(op, reference=None, seed=None, **arguments):
+    try:
+        Checker(op, reference or op, seed=seed).check(**arguments)
+    except CheckFailure as failure:
+        return failure.kind
+    return None
+
+
+def softmax_from(start):
+    def op(x):
+        weights = (x.float() - x.float().amax(1, keepdim=True).clamp_min(start)).exp()
+        return (weights / weights.sum(1, keepdim=True)).to(x.dtype)
+
+    return op
+
+
+class TestStandInsForInfinity:
+    @pytest.mark.parametrize(
+        ("dtype", "start", "bug"),
+        [
+            (torch.half, 1e4, Bug.VALUE_RANGE),
+            (torch.half, 65504, None),
+            (torch.bfloat16, 65504, Bug.VALUE_RANGE),
+            (torch.float, 1e30, Bug.VALUE_RANGE),
+            (torch.float, torch.finfo().max, None),
+            (torch.double, torch.finfo().max, Bug.VALUE_RANGE),
+        ],
+    )
+    def test_in_a_maximum_or_minimum(self, dtype, start, bug):
+        x = Input((5, 37), dtype)
+        assert verdict(lambda x: x.amax(1).clamp_min(-start), lambda x: x.amax(1), x=x) is bug
+        assert verdict(lambda x: x.amin(1).clamp_max(start), lambda x: x.amin(1), x=x) is bug
+
+    def test_in_an_argmax(self):
+        x = Input((5, 37))
+        assert verdict(lambda x: x.clamp_min(-1e9).argmax(1), lambda x: x.argmax(1), x=x) is Bug.VALUE_RANGE
+        assert verdict(lambda x: x.square().argmax(1), x=x) is None
+
+    @FLOATS
+    def test_in_a_softmax(self, dtype):
+        x = Input((5, 37), dtype)
+        assert verdict(softmax_from(-1e4), lambda x: x.softmax(1), x=x) is Bug.VALUE_RANGE
+        assert verdict(softmax_from(-1e30), lambda x: x.softmax(1), x=x) is None
+
+    def test_a_range_rules_them_out(self):
+        assert verdict(lambda x: x.amax(1).clamp_min(-1e4), lambda x: x.amax(1), x=Input((5, 37), low=-9e3)) is None
+
+    def test_bfloat16_that_passes_through_half(self):
+        x = Input(99, torch.bfloat16)
+        assert verdict(lambda x: x.half().amax().bfloat16(), lambda x: x.amax(), x=x) is Bug.VALUE_RANGE
+
+
+class TestZeros:
+    def test_a_division_by_a_scale(self):
+        def scaled(least):
+            return lambda x: x / x.abs().amax(1, keepdim=True).clamp_min(least)
+
+        assert verdict(scaled(0), scaled(1e-12), x=Input((5, 37))) is Bug.VALUE_RANGE
+        assert verdict(scaled(0), scaled(1e-12), x=Input((5, 37), low=0.1)) is None
+        assert verdict(scaled(0), x=Input((5, 37))) is None
+
+    def test_a_comparison_of_equal_values(self):
+        assert verdict(lambda a, b: a >= b, lambda a, b: a > b, a=Input(99), b=Input(99)) is Bug.VALUE_RANGE
+
+    def test_any_slope_at_a_kink_passes(self):
+        x = Input(99, requires_grad=True)
+        assert verdict(lambda x: x.where(x >= 0, 0), lambda x: x.relu(), x=x) is None
+
+    def test_a_constraint_that_cannot_take_them_skips_the_run(self):
+        def normalize(arguments):
+            arguments["x"] *= 1 / float(arguments["x"].norm())
+
+        result = Checker(lambda x: 2 * x, lambda x: 2 * x, constraint=normalize).check(x=Input(9))
+        assert any(reason.startswith("all zeros: the constraint raised") for reason in result.skipped)
+
+
+class TestOneOutput:
+    @pytest.mark.parametrize("dtype", [torch.float, torch.bfloat16, torch.int32], ids=str)
+    @pytest.mark.parametrize("kept", [slice(1, None), slice(-1)], ids=["first", "last"])
+    @pytest.mark.parametrize("reduce", [torch.amax, torch.amin])
+    def test_an_extreme_that_skips_an_end(self, dtype, kept, reduce):
+        assert verdict(lambda x: reduce(x[kept]), lambda x: reduce(x), x=Input(3000, dtype)) is Bug.LOST_PRECISION
+
+    @pytest.mark.parametrize("kept", [slice(1, None), slice(-1)], ids=["first", "last"])
+    @pytest.mark.parametrize("reduce", [torch.any, torch.all])
+    def test_a_mask_that_skips_an_end(self, kept, reduce):
+        assert verdict(lambda x: reduce(x[kept]), lambda x: reduce(x), x=Input(99, torch.bool)) is Bug.LOST_PRECISION
+
+    @FLOATS
+    def test_a_dropped_term_is_not_taken_for_an_overflow(self, dtype):
+        x = Input(4096, dtype)
+        for seed in range(5):
+            assert verdict(lambda a, b: a[:-1] @ b[:-1], lambda a, b: a @ b, seed, a=x, b=x) is Bug.LOST_PRECISION
+
+    @pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16], ids=str)
+    def test_a_short_accumulator(self, dtype):
+        for seed in range(10):
+            assert verdict(lambda x: sum(x), lambda x: x.sum(), seed, x=Input(256, dtype)) is Bug.LOST_PRECISION
+
+
+def test_a_bool_is_0_or_1():
+    def op(x, out):
+        out.view(torch.uint8).copy_((x > 0) * 255)
+
+    assert verdict(op, lambda x: x > 0, x=Input(99), out=Output(99, torch.bool)) is Bug.WRONG_RESULT
+
+
+def test_a_returned_truncation_is_named():
+    def op(x):
+        return (x.contiguous().view(torch.int32) & -(2**16)).view(torch.float).bfloat16()
+
+    assert verdict(op, lambda x: x, x=Input(999)) is Bug.BIASED_ROUNDING
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "seeds"), [((1, 2), torch.float, [6, 9]), ((33, 2), torch.half, [9, 10, 11])]
+)
+def test_a_gradient_that_nearly_cancels_passes(shape, dtype, seeds):
+    specs = {name: Input(shape if name == "x" else 2, dtype, requires_grad=True) for name in "xwb"}
+    for seed in seeds:
+        assert verdict(lambda x, w, b: F.layer_norm(x, (2,), w, b), seed=seed, **specs) is None
+
+
+def test_positions_that_rounding_ties_pass():
+    assert verdict(lambda x: (x - 1).square().argmin(1), seed=5, x=Input((5, 40), torch.bfloat16)) is None
