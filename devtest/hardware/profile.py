@@ -62,7 +62,7 @@ def load(path: Path) -> Profile:
 def _from_document(document: object) -> Profile:
     if not isinstance(document, dict) or not isinstance(document.get("facts"), dict):
         raise UsageError('it has no "facts"')
-    if document.get("version") != VERSION:
+    if document.get("version") not in (VERSION, str(VERSION)):
         raise UsageError(f"its version is {document.get('version')}, and this devtest reads version {VERSION}")
     added = {name: Term(**term) for name, term in dict(document.get("requirements", {})).items()}
     for term in added.values():
@@ -72,7 +72,10 @@ def _from_document(document: object) -> Profile:
     for name, value in facts.items():
         if name not in terms:
             raise unknown("fact", name, terms)
-        if isinstance(value, float):
+        if isinstance(value, float) and value.is_integer():
+            # As some tools write every number. 9.0 is also a compute capability, or a version.
+            value = facts[name] = int(value) if value >= 20 or terms[name].kind == "count" else str(value)
+        elif isinstance(value, float) and terms[name].kind.endswith("version"):
             raise UsageError(f"put {name}'s {value} in quotes: as a number, 9.10 would be 9.1")
         try:
             scale(terms[name].kind, value)

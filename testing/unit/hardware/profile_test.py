@@ -21,6 +21,13 @@ def test_a_profile_as_windows_saves_it(tmp_path, encoding):
     assert profile.load(tmp_path / "p.json") == profile.load(H100)
 
 
+def test_a_profile_whose_numbers_were_rewritten(tmp_path):
+    (tmp_path / "p.json").write_text(
+        '{"version": "1", "facts": {"gpus": 2.0, "sm": 9.0, "cuda": 13.0, "cudnn": 91900.0}}'
+    )
+    assert profile.load(tmp_path / "p.json").facts == {"gpus": 2, "sm": "9.0", "cuda": "13.0", "cudnn": 91900}
+
+
 def test_this_machine_survives_being_stored(tmp_path, pretend_gpu):
     @register_backend
     class Npu(Backend):
