@@ -62,7 +62,9 @@ def pytest_collection(session: pytest.Session) -> None:
         )
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """Last, so that a `device` which a mark or a conftest has parametrized is left alone."""
     if _is_in_use() or lacks_device_fixture(metafunc):
         from devtest.runner import pytest_functions
 

@@ -38,6 +38,9 @@ def test_f(device, dtype, n, x, tmp_path):
     torch.set_default_dtype(torch.double)
     assert dtype is torch.half and x.dtype is torch.float
 
+@pytest.mark.parametrize("device", ["mine"])
+def test_own(device): assert device == "mine"
+
 @requires("cudnn>=99")
 def test_needs(): ...
 
@@ -84,8 +87,9 @@ def test_nothing_run_is_not_green(module, run_pytest, name, code):
 def test_functions_get_the_same_treatment_under_both_runners(module, run_pytest, run_file, tmp_path):
     module(FUNCTIONS)
     expected = {
-        "test_f[cpu_float16-5]": "passed",
-        "test_f[cpu_float32-5]": "failure",
+        "test_f[5-cpu_float16]": "passed",
+        "test_f[5-cpu_float32]": "failure",
+        "test_own[mine]": "passed",
         "test_needs": "skipped",
         "test_misspelt[cpu]": "failure",
         "test_m[n_1_cpu]": "passed",
