@@ -5,10 +5,10 @@ import torch
 
 from devtest.compare import subnormals
 from devtest.compare.mismatches import Mismatches, Sample
-from devtest.compare.reading import Dense, needs_copy, read, stored, strides_of, to_lists, unpacked
+from devtest.compare.reading import Dense, Packed, needs_copy, read, stored, strides_of, to_lists, unpacked
 from devtest.compare.rule import Rule
 from devtest.compare.shortcuts import passes_at_a_glance
-from devtest.compare.tiles import Tile, memory_order, tiles
+from devtest.compare.tiles import Tile, memory_order, subdivided, tiles
 
 # Elements per region, where they are read in place, and where they must be widened or fetched from a device.
 REGION = 2**21
@@ -16,31 +16,38 @@ COPIED_REGION = 2**19
 DEVICE_BYTES = 48 * 2**20
 
 
-def find_mismatches(actual: Dense, expected: Dense, rule: Rule) -> Mismatches | None:
+def find_mismatches(actual: Dense | Packed, expected: Dense | Packed, rule: Rule) -> Mismatches | None:
     """How two tensors or arrays of one shape differ under `rule`, or None if they match."""
     if actual.shape != expected.shape:
         raise ValueError(f"the shapes must match, but are {tuple(actual.shape)} and {tuple(expected.shape)}")
     if subnormals.are_flushed():
         with subnormals.kept():
             return survey(actual, expected, rule)
-    return None if passes_at_a_glance(actual, expected, rule) else survey(actual, expected, rule)
+    if isinstance(actual, Packed) or isinstance(expected, Packed) or not passes_at_a_glance(actual, expected, rule):
+        return survey(actual, expected, rule)
+    return None
 
 
 @np.errstate(all="ignore")
-def survey(actual: Dense, expected: Dense, rule: Rule) -> Mismatches | None:
-    """`find_mismatches` without its shortcuts."""
+def survey(actual: Dense | Packed, expected: Dense | Packed, rule: Rule) -> Mismatches | None:
+    """`find_mismatches` without its checks and shortcuts."""
     from devtest.compare.sweep import Sweep
 
     actual, expected = unpacked(actual), unpacked(expected)
     shape = tuple(actual.shape)
     if 0 in shape:
         return None
-    if not shape:
+    if isinstance(actual, Packed) or isinstance(expected, Packed):
+        straight = tuple(range(len(shape)))
+        regions = list(tiles(shape, COPIED_REGION, straight, straight))
+    elif not shape:
         return _compare_scalars(actual[None], expected[None], rule)
-    if not (needs_copy(actual) or needs_copy(expected)):
-        actual, expected = stored(actual), stored(expected)
+    else:
+        if not (needs_copy(actual) or needs_copy(expected)):
+            actual, expected = stored(actual), stored(expected)
+        regions = _regions(actual, expected, rule)
     sweep = Sweep(shape, rule)
-    for region in _regions(actual, expected, rule):
+    for region in regions:
         sweep.cover(read(actual, region), read(expected, region), tuple(cut.start for cut in region))
     return sweep.finish()
 
@@ -60,7 +67,10 @@ def _regions(actual: Dense, expected: Dense, rule: Rule) -> list[Tile]:
         from devtest.compare import device
 
         limit = DEVICE_BYTES // device.bytes_per_element(actual.dtype, expected.dtype, rule)
-        return device.regions_in_doubt(actual, expected, list(tiles(actual.shape, limit, *orders)), rule)
+        doubted = device.regions_in_doubt(actual, expected, list(tiles(actual.shape, limit, *orders)), rule)
+        # The host takes smaller regions than the device, and only those that a second look still doubts.
+        parts = [part for region in doubted for part in subdivided(region, actual.shape, COPIED_REGION, *orders)]
+        return doubted if len(parts) == len(doubted) else device.regions_in_doubt(actual, expected, parts, rule)
     return list(tiles(actual.shape, COPIED_REGION if needs_copy(actual) or needs_copy(expected) else REGION, *orders))
 
 

@@ -11,13 +11,22 @@ import numpy as np
 import torch
 
 from devtest.compare import literals
-from devtest.compare.engine import find_mismatches
+from devtest.compare.engine import COPIED_REGION, find_mismatches
 from devtest.compare.mismatches import Mismatches, Sample
 from devtest.compare.options import Dtypes, Options
-from devtest.compare.reading import QUANTIZED_STORAGE, Dense, dtype_of, to_lists
+from devtest.compare.reading import QUANTIZED_STORAGE, Dense, Packed, dtype_of, to_lists
 from devtest.compare.rule import Number, Rule
-from devtest.compare.tensor_pairs import check_holds_values, compare_tensors, densified, differs, explain, is_meta
-from devtest.compare.tiles import unravel
+from devtest.compare.tensor_pairs import (
+    check_holds_values,
+    compare_tensors,
+    densified,
+    differs,
+    explain,
+    is_meta,
+    readable,
+)
+from devtest.compare.tiles import Tile, extents_of, unravel
+from devtest.compare.verdicts import Array
 
 # What is wrong. A function puts off the wording, which a long list of bad numbers would mostly not show.
 Problem = str | Callable[[], str] | None
@@ -86,21 +95,29 @@ def _compare_with_literal(tensor: Dense, literal: Any, tensor_is_actual: bool, o
         number = int(number) if isinstance(number, bool) and not isinstance(other, bool) else number
         return _compare_numbers(*in_order(number, other), options)
 
-    numbers = literals.flatten(literal, shape)
-    if numbers is None:
-        written = literals.apparent_shape(literal)
-        problem = differs("shape", *in_order(torch.Size(shape), torch.Size(written)))
-        return problem or f"A tensor of shape {shape} is not {_brief(literal)}, which is ragged or not numbers."
-    rule = options.rule(dtype, dtype)
-    values = literals.to_exact_array(numbers)
-    if values is None:
+    rule, whole = options.rule(dtype, dtype), tuple(slice(0, extent) for extent in shape)
+
+    def unpack(region: Tile) -> Array:
+        numbers = literals.flatten(literal, shape, region)
+        if numbers is None or (values := literals.to_exact_array(numbers)) is None:
+            raise _NoArrayError
+        values = values if options.door == "close" else literals.rounded_to(dtype, values, numbers)
+        return values.reshape(extents_of(region, shape))
+
+    try:
+        values = Packed(shape, unpack) if size > COPIED_REGION else unpack(whole)
+        found = find_mismatches(*in_order(readable(tensor), values), rule)
+    except _NoArrayError:
+        if (numbers := literals.flatten(literal, shape, whole)) is None:
+            problem = differs("shape", *in_order(torch.Size(shape), torch.Size(literals.apparent_shape(literal))))
+            return problem or f"A tensor of shape {shape} is not {_brief(literal)}, which is ragged or not numbers."
         pairs = zip(*in_order(to_lists(densified(tensor), flat=True), numbers), strict=True)
-        return explain(_mismatches_one_by_one(list(pairs), shape, rule), rule, (dtype, dtype), shape, options)
-    values = values.reshape(shape)
-    if options.door != "close":
-        values = literals.rounded_to(dtype, values)
-    found = find_mismatches(*in_order(densified(tensor), values), rule)
+        found = _mismatches_one_by_one(list(pairs), shape, rule)
     return explain(found, rule, (dtype, dtype), shape, options)
+
+
+class _NoArrayError(Exception):
+    """A list is ragged, or has items that no numpy dtype holds."""
 
 
 def _mismatches_one_by_one(pairs: list[tuple[Any, ...]], shape: Sequence[int], rule: Rule) -> Mismatches | None:

@@ -12,6 +12,7 @@ import torch
 
 from devtest.compare.reading import to_array, to_lists
 from devtest.compare.rule import Number
+from devtest.compare.tiles import Tile
 from devtest.compare.verdicts import EXACT_INTEGERS, Array
 from devtest.tensors.formats import FLOAT_FORMATS
 
@@ -55,19 +56,38 @@ def dtype_of_number(value: Number) -> torch.dtype:
     return _DTYPES.get(type(value), torch.int64)
 
 
-def flatten(nested: Sequence[Any], shape: Sequence[int]) -> list[Number] | None:
-    """The numbers of nested sequences in order, or None if they are not all numbers or do not have `shape`."""
-    level: list[Any] = [nested]
-    for size in shape:
-        rows = [to_lists(row) if _holds_values(row) else row for row in level]
-        if not rows or not all(is_sequence(row) and len(row) == size for row in rows):
-            return None
-        level = list(itertools.chain.from_iterable(rows))
+def flatten(nested: Sequence[Any], shape: Sequence[int], region: Tile) -> list[Number] | None:
+    """The numbers in a region of nested sequences, or None if they are not all numbers or do not fit `shape`."""
+    level: list[Any] = []
+    if not _gather(nested, tuple(shape), region, level):
+        return None
     if set(map(type, level)) <= {bool, int, float, complex}:
         return level
     if all(is_number(item) or _is_one_number(item) for item in level):
         return [to_number(item) for item in level]
     return None
+
+
+def _gather(nested: Any, shape: tuple[int, ...], region: Tile, items: list[Any]) -> bool:
+    """Appends those of the region to `items`. False if `nested` does not fit `shape`."""
+    if not shape:
+        items.append(nested)
+        return True
+    if type(nested) not in (list, tuple) and _holds_values(nested):
+        can_slice = isinstance(nested, np.ndarray) or (nested.layout == torch.strided and not nested.is_quantized)
+        if can_slice and nested.shape == shape and not isinstance(nested, np.matrix):
+            items += to_lists(nested[region], flat=True)
+            return True
+        nested = to_lists(nested)
+    cut, is_plain = region[0], type(nested) in (list, tuple)
+    if not (is_plain or is_sequence(nested)) or len(nested) != shape[0]:
+        return False
+    rows = nested[cut] if is_plain else itertools.islice(nested, cut.start, cut.stop)
+    if len(shape) == 1:
+        items += rows
+        return True
+    # An empty list says nothing of the dimensions below it.
+    return shape[0] > 0 and all(_gather(row, shape[1:], region[1:], items) for row in rows)
 
 
 def apparent_shape(nested: Any) -> list[int]:
@@ -115,12 +135,18 @@ def to_exact_array(numbers: list[Number]) -> Array | None:
     return np.array(numbers, np.complex128 if complex in kinds else np.float64)
 
 
-def rounded_to(dtype: torch.dtype, written: Array) -> Array:
-    """Floats as a tensor of `dtype` would store them. Integers stay, as does what is too large for `dtype`."""
+def rounded_to(dtype: torch.dtype, written: Array, numbers: list[Number]) -> Array:
+    """Floats as a tensor of `dtype` would store them. Integers stay, as does what is too large for `dtype`.
+
+    `written` is `to_exact_array(numbers)`.
+    """
     if dtype not in FLOAT_FORMATS or written.dtype.kind not in "fc":
         return written
-    parts = written.reshape(-1).view(np.float64)
+    parts = written.view(np.float64)
     stored = to_array(torch.from_numpy(parts).to(dtype.to_real()))
     form = FLOAT_FORMATS[dtype]
     in_range = (np.abs(parts) <= form.highest + form.spacing(form.highest) / 2) & np.isfinite(stored)
-    return np.where(in_range, stored, parts).view(written.dtype).reshape(written.shape)
+    rounded = np.where(in_range, stored, parts).view(written.dtype)
+    if int in set(map(type, numbers)):
+        return np.where([type(number) is int for number in numbers], written, rounded)
+    return rounded

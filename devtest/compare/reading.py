@@ -1,6 +1,8 @@
 """Reads the stored values of any dense tensor or array into a numpy array that the CPU computes on quickly."""
 
 import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,15 @@ from devtest.tensors.formats import FLOAT_FORMATS
 from devtest.tensors.groups import numpy_to_torch_dtype_dict
 
 Dense = torch.Tensor | Array
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Values that are made dense one region at a time. Each region is a run of flat indices."""
+
+    shape: tuple[int, ...]
+    unpack: Callable[[Tile], Dense]
+
 
 # numpy has float16, but computes in it forty times slower.
 _NATIVE = frozenset(numpy_to_torch_dtype_dict.values()) - {torch.float16}
@@ -124,7 +135,9 @@ def widened(tile: Array, buffers: Buffers, name: str) -> Array:
     return np.ndarray(tile.shape, FLOAT32, memory)
 
 
-def read(values: Dense, region: Tile) -> Array:
+def read(values: Dense | Packed, region: Tile) -> Array:
+    if isinstance(values, Packed):
+        return stored(values.unpack(region))
     if isinstance(values, torch.Tensor) and values.is_quantized:
         return to_array(_quantized_region(values, region).dequantize())
     return stored(values[region])
@@ -141,7 +154,7 @@ def _quantized_region(values: torch.Tensor, region: Tile) -> torch.Tensor:
     return torch._make_per_channel_quantized_tensor(integers[region].contiguous(), scales, zero_points, axis)
 
 
-def unpacked(values: Dense) -> Dense:
+def unpacked(values: Dense | Packed) -> Dense | Packed:
     """Spreads out the dtypes that pack several values into a byte. A pair of float4 becomes a last axis of two."""
     if not isinstance(values, torch.Tensor):
         return values
@@ -150,9 +163,14 @@ def unpacked(values: Dense) -> Dense:
     if values.dtype != torch.float4_e2m1fn_x2:
         return values
     positive = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
-    table = np.array([*positive, *(-value for value in positive)], np.float16)
-    packed = to_array(values.view(torch.uint8))
-    return table[np.stack([packed & 0xF, packed >> 4], axis=-1)]
+    table = np.array([*positive, *(-value for value in positive)], np.float32)
+    pairs = values.view(torch.uint8)
+
+    def unpack(region: Tile) -> Array:
+        packed = to_array(pairs[region[:-1]])
+        return table[np.stack([packed & 0xF, packed >> 4], axis=-1)]
+
+    return Packed((*values.shape, 2), unpack)
 
 
 def strides_of(values: Dense) -> tuple[int, ...]:

@@ -3,13 +3,14 @@
 import functools
 import math
 
+import numpy as np
 import torch
 
 from devtest.compare.engine import COPIED_REGION, find_mismatches
 from devtest.compare.mismatches import Index, Mismatches
-from devtest.compare.reading import SPARSE_LAYOUTS
+from devtest.compare.reading import SPARSE_LAYOUTS, Packed
 from devtest.compare.rule import Rule
-from devtest.compare.tiles import unravel
+from devtest.compare.tiles import Tile, extents_of, unravel
 from devtest.tensors.formats import SIGNED_OF_SIZE
 
 _BY_ROWS = (torch.sparse_csr, torch.sparse_bsr)
@@ -99,6 +100,20 @@ def to_dense(tensor: torch.Tensor) -> torch.Tensor:
     sparse_dims = tensor.ndim - tensor.dense_dim()
     keys, values = _entries(tensor, sparse_dims)
     return _spread(values, keys, math.prod(tensor.shape[:sparse_dims])).view(tensor.shape)
+
+
+def by_regions(tensor: torch.Tensor) -> Packed:
+    """As `to_dense`, for a tensor that is not empty, without the memory for all its zeros at once."""
+    shape = tuple(tensor.shape)
+    keys, values = _entries(tensor, len(shape))
+
+    def unpack(region: Tile) -> torch.Tensor:
+        extents = extents_of(region, shape)
+        start, size = int(np.ravel_multi_index([cut.start for cut in region], shape)), math.prod(extents)
+        held = slice(*torch.searchsorted(keys, keys.new_tensor([start, start + size])).tolist())
+        return _spread(values[held], keys[held] - start, size).view(extents)
+
+    return Packed(shape, unpack)
 
 
 def _entries(tensor: torch.Tensor, sparse_dims: int) -> tuple[torch.Tensor, torch.Tensor]:

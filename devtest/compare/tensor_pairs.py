@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from devtest.compare.engine import find_mismatches, survey
+from devtest.compare.engine import COPIED_REGION, find_mismatches, survey
 from devtest.compare.mismatches import Mismatches
 from devtest.compare.options import Dtypes, Options
-from devtest.compare.reading import READABLE, SPARSE_LAYOUTS, Dense, dtype_of, strides_of
+from devtest.compare.reading import READABLE, SPARSE_LAYOUTS, Dense, Packed, dtype_of, strides_of
 from devtest.compare.rule import Rule
 from devtest.compare.shortcuts import passes_at_a_glance
 from devtest.tensors.groups import is_quantized
@@ -44,7 +44,7 @@ def compare_tensors(actual: Dense, expected: Dense, options: Options) -> str | N
             from devtest.compare.sparse import find_sparse_mismatches
 
             return explain(find_sparse_mismatches(actual, expected, rule), rule, dtypes, actual.shape, options)
-    found = find_mismatches(densified(actual), densified(expected), rule)
+    found = find_mismatches(readable(actual), readable(expected), rule)
     return explain(found, rule, dtypes, actual.shape, options)
 
 
@@ -82,6 +82,15 @@ def densified(values: Dense) -> Dense:
     from devtest.compare.sparse import to_dense
 
     return to_dense(values)
+
+
+def readable(values: Dense) -> Dense | Packed:
+    """As `densified`, but a large sparse tensor waits for the engine's regions."""
+    if isinstance(values, torch.Tensor) and values.layout in SPARSE_LAYOUTS and values.numel() > COPIED_REGION:
+        from devtest.compare.sparse import by_regions
+
+        return by_regions(values)
+    return densified(values)
 
 
 def check_holds_values(actual: torch.dtype, expected: torch.dtype) -> None:

@@ -35,6 +35,21 @@ def tiles(shape: Sequence[int], limit: int, order: Order, other_order: Order) ->
     return itertools.product(*cuts)
 
 
+def extents_of(tile: Tile, shape: Sequence[int]) -> list[int]:
+    """Its shape. The last tile's slices may reach past the end."""
+    return [len(range(size)[cut]) for size, cut in zip(shape, tile, strict=True)]
+
+
+def subdivided(tile: Tile, shape: Sequence[int], limit: int, order: Order, other_order: Order) -> Iterator[Tile]:
+    """The `tiles` of one tile."""
+    extents = extents_of(tile, shape)
+    for part in tiles(extents, limit, order, other_order):
+        yield tuple(
+            slice(outer.start + inner.start, outer.start + min(inner.stop, extent))
+            for outer, inner, extent in zip(tile, part, extents, strict=True)
+        )
+
+
 def _grow(extents: list[int], shape: Sequence[int], order: Order, limit: int, size: int) -> None:
     for axis in reversed(order):
         size //= extents[axis]

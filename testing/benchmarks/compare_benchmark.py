@@ -62,7 +62,7 @@ def run() -> Iterator[Result]:
     yield passes("64 float32", rounded_apart((64,), torch.float32), 3)
     yield passes("64 bfloat16", rounded_apart((64,), torch.bfloat16), 2)
     for power in (4, 5):
-        for dtype in (torch.float32, torch.bfloat16, torch.int32, torch.int64):
+        for dtype in (torch.float32, torch.float16, torch.bfloat16, torch.int32, torch.int64):
             yield passes(f"10^{power} {str(dtype).removeprefix('torch.')}", rounded_apart((10**power,), dtype), 3)
     for size, shape in SQUARES.items():
         actual, expected = rounded_apart(shape, torch.float32)
@@ -79,6 +79,7 @@ def run() -> Iterator[Result]:
         actual[:, -3:] = 0
         yield fails(f"{size} float32, three columns wrong", (actual, expected))
         yield fails(f"{size} float32, all wrong", (torch.randn(shape), expected))
+        yield fails(f"{size} int64, all wrong", (torch.randint(1000, shape), torch.randint(1000, shape)))
     # A process for each figure, since the peak never falls.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for wrong in (False, True):

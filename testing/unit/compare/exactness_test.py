@@ -214,6 +214,16 @@ def test_largely_wrong_integers_get_the_true_count_and_worst(monkeypatch, dtype,
     assert [past[at] for at in indices[:5]] == pytest.approx(wrong[:5], rel=1e-5)
 
 
+def test_only_a_small_region_of_a_device_comes_to_the_host(monkeypatch):
+    monkeypatch.setattr(engine, "_share_a_gpu", lambda *_: True)
+    monkeypatch.setattr(engine, "DEVICE_BYTES", 700)
+    monkeypatch.setattr(engine, "COPIED_REGION", 30)
+    expected = torch.zeros(100, 10, dtype=torch.int64)
+    actual = expected.clone()
+    actual[69, 9] = actual[71, 0] = 1
+    assert engine._regions(actual, expected, Rule()) == [(slice(69, 70), slice(0, 10)), (slice(70, 73), slice(0, 10))]
+
+
 def test_threads_rest_after_a_stall(monkeypatch):
     clock = iter([0, 0.0001, 1, 1.01, 1.5, 3, 3.0001])
     monkeypatch.setattr(shortcuts, "time", types.SimpleNamespace(monotonic=lambda: next(clock)))

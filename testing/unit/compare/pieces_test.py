@@ -1,6 +1,8 @@
-"""Sparse and nested tensors, which are compared piece by piece."""
+"""Sparse tensors, nested tensors and lists, which are compared piece by piece."""
 
+import collections
 import math
+import tracemalloc
 from fractions import Fraction
 
 import pytest
@@ -8,7 +10,7 @@ import torch
 from torch.profiler import profile
 
 from devtest import assert_close
-from devtest.compare import engine, nested, sparse
+from devtest.compare import assert_equal, engine, leaves, nested, sparse, tensor_pairs
 from devtest.compare.reading import SPARSE_LAYOUTS
 from devtest.compare.rule import Rule
 
@@ -88,3 +90,65 @@ def test_no_allocation_grows_with_the_input(monkeypatch, pack):
     with profile(profile_memory=True) as run, pytest.raises(AssertionError):
         assert_close(actual, expected)
     assert 0 < max(event.cpu_memory_usage for event in run.events()) < 2**20
+
+
+def use_regions_of(size, monkeypatch):
+    for module in (engine, leaves, tensor_pairs):
+        monkeypatch.setattr(module, "COPIED_REGION", size)
+
+
+def message(actual, expected):
+    with pytest.raises(AssertionError) as caught:
+        assert_close(actual, expected, check_layout=False)
+    return str(caught.value)
+
+
+PACKINGS = {
+    "list": torch.Tensor.tolist,
+    "deque": lambda x: collections.deque(x.tolist()),
+    "list of tensors": list,
+    "list of arrays": lambda x: list(x.numpy()),
+    "coo": torch.Tensor.to_sparse,
+    "hybrid": lambda x: x.to_sparse(1),
+    "batched csc": torch.Tensor.to_sparse_csc,
+}
+
+
+@pytest.mark.parametrize("region", [3, 11, 40])
+@pytest.mark.parametrize("packing", PACKINGS)
+def test_regions_of_packed_values_give_the_message_of_a_dense_tensor(monkeypatch, packing, region):
+    expected = torch.arange(1.0, 106).view(3, 7, 5)
+    expected[:, 2] = 0
+    actual = expected.permute(2, 1, 0).contiguous().permute(2, 1, 0)
+    use_regions_of(region, monkeypatch)
+    assert_close(actual, PACKINGS[packing](expected), check_layout=False)
+    actual[..., -1] *= 1 + expected[..., -1]
+    assert "last column" in message(actual, expected)
+    assert message(actual, PACKINGS[packing](expected)) == message(actual, expected)
+
+
+def test_the_last_region_of_a_list_is_checked_too(monkeypatch):
+    use_regions_of(4, monkeypatch)
+    assert_close(torch.ones(9), [1] * 8 + [Fraction(1)])
+    assert "1 / 9" in message(torch.ones(9), [1] * 8 + [10**30])
+    assert "ragged" in message(torch.ones(5, 2), [[1, 1]] * 4 + [[1, 1, 1]])
+    assert "shape" in message(torch.ones(8), [1] * 9)
+
+
+def test_a_long_list_is_read_in_bounded_memory(monkeypatch):
+    use_regions_of(2**12, monkeypatch)
+    actual, expected = torch.ones(2**18), [1.0] * 2**18
+    assert_equal(actual, expected)
+    tracemalloc.start()
+    try:
+        assert_equal(actual, expected)
+        assert tracemalloc.get_traced_memory()[1] < 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_an_integer_among_floats_is_not_rounded():
+    actual = torch.tensor([2048, 0.1], dtype=torch.float16)
+    assert_equal(actual, [2048, 0.1], rtol=0, atol=0)
+    with pytest.raises(AssertionError, match="1 / 2"):
+        assert_equal(actual, [2049, 0.1], rtol=0, atol=0)
