@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from devtest.compare import scratch
-from devtest.compare.reading import FLOAT32, Dense, is_in_memory, needs_copy, stored, to_array, widened
+from devtest.compare.reading import FLOAT32, Dense, is_in_memory, stored, to_array, widened
 from devtest.compare.rule import Rule
 from devtest.compare.screen import ABSOLUTE, all_set, screen_for
 from devtest.compare.tiles import memory_order
@@ -30,6 +30,7 @@ _PROBE = 2**10
 # Elements that lie a multiple of this many bytes apart evict each other from the cache.
 _ALIASING = 2**9
 
+_FIT_FLOAT32 = (torch.float32, torch.float16, torch.bfloat16)
 _HAS_EQUAL = frozenset(get_all_dtypes())
 
 
@@ -66,8 +67,8 @@ def passes_at_a_glance(actual: Dense, expected: Dense, rule: Rule) -> bool:
             if actual.nbytes < _THREADED_BYTES:
                 return all_set((to_array(actual) == to_array(expected)).ravel("K"))
             return _THREADS.passes(partial(_same_integers, actual, expected), actual.nbytes)
-        elif dtype is torch.float32 and _THREADED_BYTES <= actual.nbytes <= _THREADED_BUFFER_BYTES:
-            return _THREADS.passes(partial(_close_floats, actual, expected, rule), actual.nbytes)
+        elif dtype in _FIT_FLOAT32 and _THREADED_BYTES <= (in_float32 := 4 * size) <= _THREADED_BUFFER_BYTES:
+            return _THREADS.passes(partial(_close_floats, actual, expected, rule), in_float32)
         if dtype is torch.float4_e2m1fn_x2:
             return False
     else:
@@ -121,18 +122,21 @@ def _close_floats(actual: torch.Tensor, expected: torch.Tensor, rule: Rule) -> b
     screen = screen_for(rule, FLOAT32, FLOAT32)
     rtol, atol = screen.rtol.item(), screen.atol.item()
     # Only an atol hides that torch's threads may flush subnormals. torch.func forbids writing to a buffer from outside.
-    if not atol or torch._C._are_functorch_transforms_active() or needs_copy(actual) or needs_copy(expected):
+    if not atol or torch._C._are_functorch_transforms_active() or actual.is_neg() or expected.is_neg():
         return False
     order = memory_order(expected.shape, expected.stride())
     actual, expected = actual.detach().permute(order), expected.detach().permute(order)
     if actual.stride(-1) * actual.itemsize % _ALIASING == 0:
         return False
-    # A look at the end, where mistakes gather, tells whether this is worth trying, and which test to start with.
-    doubts, effort = screen.look(to_array(actual).flat[-_PROBE:], to_array(expected).flat[-_PROBE:])
-    if doubts is not None:
-        return False
     buffers = scratch.borrow()
     try:
+        if actual.dtype is not torch.float32:
+            actual = _buffer(buffers, "threaded", actual).copy_(actual)
+            expected = _buffer(buffers, "threaded magnitude", expected).copy_(expected)
+        # A look at the end, where mistakes gather, tells whether to go on, and which test to start with.
+        doubts, effort = screen.look(to_array(actual).flat[-_PROBE:], to_array(expected).flat[-_PROBE:])
+        if doubts is not None:
+            return False
         distance = torch.sub(actual, expected, out=_buffer(buffers, "threaded", actual)).abs_()
         # Far past atol, where the probe was all within it, lies a mistake rather than a large value.
         if effort <= ABSOLUTE and not atol < (greatest := distance.amax().item()) < 16 * atol:

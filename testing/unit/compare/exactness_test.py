@@ -179,12 +179,12 @@ def test_statistics_are_right_across_tiles_and_regions(seed, dtypes, rule, actua
 
 
 @settings(seeded, max_examples=300)
-@given(st.integers(0, 2**32), RULES, st.sampled_from([1, 1 + 2**-23]))
-def test_torchs_threads_never_clear_a_bad_float(seed, rule, roughness):
-    actual, expected, truth = edge_case(seed, (torch.float32, torch.float32), rule, 6)
+@given(st.integers(0, 2**32), RULES, st.sampled_from(shortcuts._FIT_FLOAT32), st.booleans())
+def test_torchs_threads_never_clear_a_bad_float(seed, rule, dtype, is_rough):
+    actual, expected, truth = edge_case(seed, (dtype, dtype), rule, 6)
     for at, wanted in enumerate(truth):
-        right = torch.full((40, 30), 1024.0)
-        left = laid_out(right * roughness, (seed % 2, 1 - seed % 2))
+        right = torch.full((40, 30), 1024.0, dtype=dtype)
+        left = laid_out(right * (1 + is_rough * torch.finfo(dtype).eps), (seed % 2, 1 - seed % 2))
         left[0, at], right[0, at] = actual[at], expected[at]
         assert wanted or not shortcuts._close_floats(left, right, rule)
 
