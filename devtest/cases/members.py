@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from devtest.cases import absl_parameters
 from devtest.cases.case import Case, Test
@@ -90,6 +90,22 @@ def add_cases(cls: type, cases: Iterable[Case]) -> None:
 
 
 def publish(cls: type, case: Case) -> None:
+    setattr(cls, case.name, _Unbuilt(cls, case))
+
+
+class _Unbuilt(NamedTuple):
+    """Becomes a case's method when it is first asked for, so that a shard builds only its own."""
+
+    cls: type
+    case: Case
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        method = _method_for(self.case)
+        setattr(self.cls, self.case.name, method)
+        return method.__get__(instance, owner)
+
+
+def _method_for(case: Case) -> Function:
     function = case.test.function
 
     @async_like(function)
@@ -101,7 +117,7 @@ def publish(cls: type, case: Case) -> None:
     method.__name__, method.__doc__ = case.name, function.__doc__
     # PyTorch's OpInfos seed their samples from this.
     method.__qualname__ = getattr(function, "__qualname__", case.name)
-    setattr(cls, case.name, method)
+    return method
 
 
 def case_of(cls: type, name: str) -> Case:
@@ -120,7 +136,8 @@ def _described_again(cls: type, test: Test) -> Test:
 
 def cases_of(cls: type) -> list[Case]:
     """Every case of a class, published or not, by name."""
-    names = {*generated_cases(cls), *(name for name in dir(cls) if name.startswith("test") and _is_test(cls, name))}
+    names = set(generated_cases(cls))
+    names.update([name for name in dir(cls) if name not in names and name.startswith("test") and _is_test(cls, name)])
     if not names and hasattr(cls, "runTest"):
         names = {"runTest"}
     return [case_of(cls, name) for name in sorted(names)]

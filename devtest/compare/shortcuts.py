@@ -30,7 +30,8 @@ _PROBE = 2**10
 # Elements that lie a multiple of this many bytes apart evict each other from the cache.
 _ALIASING = 2**9
 
-_FIT_FLOAT32 = (torch.float32, torch.float16, torch.bfloat16)
+# numpy widens float16 slowly, so torch wins sooner.
+_THREADED_FLOATS = {torch.float32: _THREADED_BYTES, torch.bfloat16: _THREADED_BYTES, torch.float16: 2**18}
 _HAS_EQUAL = frozenset(get_all_dtypes())
 
 
@@ -67,7 +68,7 @@ def passes_at_a_glance(actual: Dense, expected: Dense, rule: Rule) -> bool:
             if actual.nbytes < _THREADED_BYTES:
                 return all_set((to_array(actual) == to_array(expected)).ravel("K"))
             return _THREADS.passes(partial(_same_integers, actual, expected), actual.nbytes)
-        elif dtype in _FIT_FLOAT32 and _THREADED_BYTES <= (in_float32 := 4 * size) <= _THREADED_BUFFER_BYTES:
+        elif _THREADED_FLOATS.get(dtype, math.inf) <= (in_float32 := 4 * size) <= _THREADED_BUFFER_BYTES:
             return _THREADS.passes(partial(_close_floats, actual, expected, rule), in_float32)
         if dtype is torch.float4_e2m1fn_x2:
             return False

@@ -28,6 +28,16 @@ instantiate_device_type_tests(TestAdd, globals(), only_for="cpu")
 if __name__ == "__main__":
     run_tests()
 """
+UNSUPERVISED = """\
+import os, runpy
+from devtest.runner import processes
+processes.is_being_watched = lambda: True
+try:
+    runpy.run_path("ours_10000.py", run_name="__main__")
+except SystemExit as end:
+    os._exit(end.code)
+os._exit(1)
+"""
 PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "no:devtest"]
 PLUGIN = ["-p", "devtest.runner.pytest_plugin"]
 
@@ -57,9 +67,7 @@ def run() -> Iterator[Result]:
         shard = python(folder, "ours_100000.py", TEST_TOTAL_SHARDS="8", TEST_SHARD_INDEX="3")
         yield Result("one of its 8 shards", *best_times(shard, rounds=1))
 
-        # The runner does without a supervisor when it is called from another thread.
-        call = "lambda: runpy.run_path('ours_10000.py', run_name='__main__')"
-        unsupervised = python(folder, "-c", f"import runpy, threading; threading.Thread(target={call}).start()")
+        unsupervised = python(folder, "-c", UNSUPERVISED)
         yield race("10000 cases with crash recovery, and without", python(folder, "ours_10000.py"), unsupervised, 0.95)
 
         for command in (["--help"], ["report", "--help"], ["lint", "--help"]):
