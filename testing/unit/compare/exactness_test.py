@@ -179,7 +179,7 @@ def test_statistics_are_right_across_tiles_and_regions(seed, dtypes, rule, actua
 
 
 @settings(seeded, max_examples=300)
-@given(st.integers(0, 2**32), RULES, st.sampled_from(shortcuts._FIT_FLOAT32), st.booleans())
+@given(st.integers(0, 2**32), RULES, st.sampled_from(list(shortcuts._THREADED_FLOATS)), st.booleans())
 def test_torchs_threads_never_clear_a_bad_float(seed, rule, dtype, is_rough):
     actual, expected, truth = edge_case(seed, (dtype, dtype), rule, 6)
     for at, wanted in enumerate(truth):
