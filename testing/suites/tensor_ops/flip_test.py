@@ -45,7 +45,7 @@ class TestFlip(ReferenceTestCase):
             flip_out_of_range=(lambda x: x.flip(3), "out of range"),
             rot90_same_dims=(lambda x: x.rot90(1, (1, 1)), "different"),
             rot90_three_dims=(lambda x: x.rot90(1, (0, 1, 2)), "rotation dims == 2"),
-            rot90_out_of_range=(lambda x: x.rot90(1, (0, 3)), "out of range"),
+            rot90_out_of_range=(lambda x: x.rot90(1, (0, 4)), "out of range"),
         ),
     )
     def test_refuses(self, device, call, message):
