@@ -169,3 +169,23 @@ def test_a_backend_overrides_dtypes_skips_and_tolerances(run, use_settings):
 
     use_settings(devices=("npu",))
     assert run(TestT) == {"test_a_npu_float32": "passed", "test_a_npu_int32": "skipped: no integers"}
+
+
+@pytest.mark.parametrize("is_rocm", [False, True])
+def test_each_device_decorator_binds_its_own_device(run, use_settings, pretend_gpu, monkeypatch, is_rocm):
+    pretend_gpu(rocm=is_rocm, magma=False)
+    monkeypatch.setattr(torch.version, "hip", "6.0" if is_rocm else None)
+    use_settings(devices=("cpu", "cuda", "meta"))
+    names = "skipMeta skipIfRocm skipCUDAIfRocm onlyNativeDeviceTypes expectedFailureCUDA expectedFailureMeta"
+
+    def test(self, device):
+        assert self.no_magma and self.get_primary_device() == device
+
+    tests = {f"test_{name}": getattr(devtest, name)(test) for name in names.split()}
+    found = run(type("TestWhere", (devtest.TestCase,), tests))
+    on_rocm = ["skipIfRocm_cpu", "skipIfRocm_cuda", "skipIfRocm_meta", "skipCUDAIfRocm_cuda"] * is_rocm
+    assert {name[5:]: text.partition(":")[0] for name, text in found.items() if text != "passed"} == {
+        **dict.fromkeys(["skipMeta_meta", *on_rocm], "skipped"),
+        **dict.fromkeys(["expectedFailureCUDA_cuda", "expectedFailureMeta_meta"], "failed"),
+    }
+    assert len(found) == 18

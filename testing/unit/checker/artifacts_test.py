@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -86,3 +87,10 @@ def test_trouble_with_saving_does_not_hide_the_bug(tmp_path, use_settings, monke
     use_settings(output_dir=failure.folder / "inputs.pt")
     failure = failure_of()
     assert failure.kind is Bug.VALUE_RANGE and failure.folder is None and "saved:   nothing" in str(failure)
+
+
+def test_inputs_of_version_1_open_whole():
+    loaded = load_inputs(Path(__file__).with_name("inputs_v1.pt"))
+    assert [type(loaded[name]) for name in ("x", "y", "out", "work")] == [Input, InOut, Output, Workspace]
+    assert (loaded["x"].data.tolist(), loaded["y"].data.tolist()) == ([1, 2], [3, 4])
+    assert (loaded["out"].shape, loaded["work"].shape, loaded["scale"]) == ((2,), (7,), 2.0)
