@@ -1,4 +1,4 @@
-"""A worker's bookkeeping under either engine: the plan, the log, and when to give way to a fresh process."""
+"""A worker's bookkeeping under any engine: the plan, the log, and when to give way to a fresh process."""
 
 import time
 from collections import Counter

@@ -3,7 +3,6 @@
 import dataclasses
 import faulthandler
 import gc
-import importlib
 import os
 import sys
 import time
@@ -49,15 +48,10 @@ def work(sources: Sequence[str | ModuleType], arguments: Sequence[str], journal:
 
 def _run(sources: Sequence[str | ModuleType], arguments: Sequence[str], journal: Journal, stacks: int | None) -> Ended:
     global is_importing
-    # Nothing that importing makes is garbage, and looking through it costs a fifth of the start-up.
-    gc.disable()
-    importlib.import_module("torch")
     from devtest.cases import lifecycle, own_process, selection
     from devtest.runner import loading, routing, styles, unittest_engine
     from devtest.runner.recorder import Recorder
 
-    gc.freeze()
-    gc.enable()
     if stacks is not None:
         lifecycle.crash_log, own_process.is_provided = stacks, True
     settings.is_selection_deferred = True
