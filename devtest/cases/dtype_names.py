@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from devtest.settings import unknown
+from devtest.tensors.formats import dtype_name
 
 _SHORT = {
     "bfloat16": "bf16",
@@ -22,11 +23,6 @@ _SHORT = {
     "uint8": "u8 byte",
 }
 _HOLDS_NO_VALUES = r"bit.*|u?int[1-7]"
-
-
-@functools.cache
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 @functools.cache

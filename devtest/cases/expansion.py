@@ -11,13 +11,13 @@ import torch
 
 from devtest.cases import absl_parameters, pytorch_protocols
 from devtest.cases.case import Case, Test
-from devtest.cases.dtype_names import dtype_name
 from devtest.cases.marks import Axis, Decorator, DtypeVariant, Marks, async_like, class_marks, marks_of
 from devtest.cases.pytorch_protocols import Choice
 from devtest.cases.variants import MAX_CASES
 from devtest.hardware import registry
 from devtest.hardware.requirement import EVERY_DEVICE
 from devtest.settings import UsageError
+from devtest.tensors.formats import dtype_name
 
 __unittest = __tracebackhide__ = True
 

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 
 from devtest.cases import pytorch_protocols
-from devtest.cases.dtype_names import dtype_name
 from devtest.cases.marks import Decorator, DtypeVariant, Marks, mark
 from devtest.cases.pytorch_protocols import Choice
 from devtest.cases.selection import device_names
 from devtest.hardware.requirement import EVERY_DEVICE
 from devtest.settings import UsageError
+from devtest.tensors.formats import dtype_name
 
 MAX_CASES = 250_000
 """Of one test on one device."""

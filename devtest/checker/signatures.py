@@ -9,8 +9,7 @@ from devtest.checker.allowance import effective_count, rms
 from devtest.checker.errors import wide
 from devtest.checker.precision import roundoff
 from devtest.checker.reruns import Reruns
-from devtest.checker.specs import dtype_name
-from devtest.tensors.formats import FLOAT_FORMATS
+from devtest.tensors.formats import FLOAT_FORMATS, dtype_name
 
 _ENOUGH, _PLENTY = 48, 256
 _SHORT_FORMATS = {"TF32 or half": 10, "bfloat16": 7, "float32": 23}

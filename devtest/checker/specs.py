@@ -11,13 +11,9 @@ import torch
 from devtest.checker.layouts import AS_GIVEN, CONTIGUOUS, Placement, parse_layouts, place
 from devtest.settings import UsageError, unknown
 from devtest.tensors import is_integral, make_tensor
-from devtest.tensors.formats import FLOAT_FORMATS
+from devtest.tensors.formats import FLOAT_FORMATS, dtype_name
 
 Distribution = str | complex | torch.distributions.Distribution | Callable[[tuple[int, ...]], Any]
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def _size(value: Any, what: str) -> int:

@@ -13,7 +13,7 @@ from devtest.compare.options import Dtypes
 from devtest.compare.rule import Number, Real, Rule, error
 from devtest.compare.screen import TIE
 from devtest.compare.verdicts import ROUNDING, Special
-from devtest.tensors.formats import FLOAT_FORMATS
+from devtest.tensors.formats import FLOAT_FORMATS, dtype_name
 
 _SPECIALS = {
     Special.NAN_IN_ACTUAL: "NaN in actual only",
@@ -32,7 +32,7 @@ def describe(found: Mismatches, rule: Rule, dtypes: Dtypes, shape: Sequence[int]
     """The whole message. `dtypes` are those of actual and expected; a missing or empty `shape` means two scalars."""
     # The openings are PyTorch's, since tests match on them.
     lines = [f"{'Tensor-likes' if shape else 'Scalars'} are not {'equal' if rule.is_equality else 'close'}!", ""]
-    names = " against ".join(dict.fromkeys(str(dtype).removeprefix("torch.") for dtype in dtypes))
+    names = " against ".join(dict.fromkeys(map(dtype_name, dtypes)))
     tolerances = f"rtol={_amount(rule.rtol, 6)}, atol={_amount(rule.atol, 6)}"
     if rule.by_parts and any(dtype.is_complex for dtype in dtypes):
         tolerances += " on the real and the imaginary part"

@@ -11,7 +11,7 @@ import torch
 from devtest.compare.scratch import Buffers
 from devtest.compare.tiles import Tile
 from devtest.compare.verdicts import Array
-from devtest.tensors.formats import FLOAT_FORMATS
+from devtest.tensors.formats import FLOAT_FORMATS, dtype_name
 from devtest.tensors.groups import numpy_to_torch_dtype_dict
 
 Dense = torch.Tensor | Array
@@ -108,7 +108,7 @@ def _through_python(values: torch.Tensor) -> Array:
         numbers = flat.tolist()
     except RuntimeError:
         numbers = [element.item() for element in flat]
-    return np.array(numbers, str(values.dtype).removeprefix("torch.")).reshape(values.shape)
+    return np.array(numbers, dtype_name(values.dtype)).reshape(values.shape)
 
 
 def to_lists(values: Dense, flat: bool = False) -> Any:

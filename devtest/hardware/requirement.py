@@ -116,3 +116,8 @@ def _bounds(name: str, kind: str, comparison: str) -> tuple[str, int, float]:
 
 def gpus_needed(requirements: Iterable[Requirement]) -> int:
     return max((each.low for each in requirements if each.fact == "gpus" and not each.negated), default=0)
+
+
+def needs_whole_gpus(requirements: Iterable[Requirement]) -> bool:
+    """A test that asks for an amount of memory cannot share it."""
+    return any(each.fact == "gpu_memory" and each.low > 0 and not each.negated for each in requirements)

@@ -10,12 +10,12 @@ import torch
 
 from devtest.cases import selection
 from devtest.cases.case import Case, Test
-from devtest.cases.dtype_names import dtype_name
 from devtest.cases.marks import NO_MARKS, Marks
 from devtest.hardware import registry
 from devtest.hardware.requirement import EVERY_DEVICE
 from devtest.runner.planning import Entry, entry
 from devtest.settings import UsageError, unknown
+from devtest.tensors.formats import dtype_name
 
 # As the compiler spells a TYPED_TEST's type.
 _CPP_TYPES = {

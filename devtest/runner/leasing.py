@@ -10,7 +10,7 @@ from devtest import settings
 from devtest.hardware import registry
 from devtest.hardware.cuda import CudaBackend
 from devtest.hardware.driver import VisibleGpu
-from devtest.hardware.requirement import Requirement, gpus_needed
+from devtest.hardware.requirement import Requirement, gpus_needed, needs_whole_gpus
 from devtest.runner import slots
 from devtest.settings import Target
 
@@ -56,7 +56,7 @@ def _lease(
     names = list(dict.fromkeys(gpu.name for gpu in gpus))
     if not per_gpu or len(names) < count:
         return {}, lambda: None  # With too few, the check of the hardware says so.
-    exclusive |= any(each.fact == "gpu_memory" and each.low > 0 and not each.negated for each in needs)
+    exclusive |= needs_whole_gpus(needs)
     waiting = f"devtest: waiting for {'all of' if exclusive else 'a slot on'} {count} GPU(s)\n".encode()
     lease = slots.acquire(names, count, per_gpu, exclusive, lambda: os.write(log, waiting))
     # A process that a case starts works within this lease: waiting for its own could wait for ever.

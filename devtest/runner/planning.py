@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from devtest import settings
 from devtest.cases import selection
 from devtest.cases.case import Case
-from devtest.cases.dtype_names import dtype_name
 from devtest.hardware import registry
 from devtest.runner import routing
 from devtest.runner.journal import CaseId, Planned
 from devtest.settings import Settings, Target, UsageError
+from devtest.tensors.formats import dtype_name
 
 
 class Entry(NamedTuple):

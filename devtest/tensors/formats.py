@@ -1,9 +1,15 @@
-"""Which numbers each dtype can hold."""
+"""What each dtype is called, and which numbers it can hold."""
 
+import functools
 import math
 from dataclasses import dataclass
 
 import torch
+
+
+@functools.cache
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from devtest import settings
+from devtest.cli.reporting.testlogs import folder_of
 from devtest.settings import UsageError
 
 VERSION = 1
@@ -46,8 +47,7 @@ class Target:
     @property
     def folder(self) -> str:
         """Its place under bazel-testlogs."""
-        repository, _, rest = self.label.lstrip("@").partition("//")
-        return (f"external/{repository}/" if repository else "") + rest.replace(":", "/").lstrip("/")
+        return str(folder_of(self.label))
 
     @property
     def device_target(self) -> settings.Target | None:

@@ -36,7 +36,7 @@ def share_of(target: Target, jobs: int, gpu_slots: int, machine: Profile | None)
     if not (described and machine and present and gpu_slots):
         return share
     needs = [requirement.parse(text, machine.terms()) for text in described.needs]
-    is_whole = described.exclusive or any(each.fact == "gpu_memory" and each.low and not each.negated for each in needs)
+    is_whole = described.exclusive or requirement.needs_whole_gpus(needs)
     gpus = min(selection.gpus_needed(described.device, described.needs, machine), present)
     return share._replace(gpus=Fraction(gpus, present * (1 if is_whole else gpu_slots)))
 
