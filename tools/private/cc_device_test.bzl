@@ -1,13 +1,11 @@
 """The `cc_device_test` macro."""
 
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
-load("@rules_python//python:defs.bzl", "py_test")
 load(":cuda_library.bzl", "cuda_library")
 load(":device_attributes.bzl", "checked_devices", "refuse")
 load(":device_targets.bzl", "device_targets")
+load(":runner_test.bzl", "runner_test")
 
-_MAIN = Label("//devtest:runner/__main__.py")
-_RUNTIME = Label("//tools:test_runtime")
 _SUPPORT = {"cpu": Label("//tools/gtest:cpu"), "cuda": Label("//tools/gtest:cuda")}
 _FOR_COMPILING = ["defines", "features", "includes", "local_defines"]
 _FOR_LINKING = ["additional_linker_inputs", "features", "linkopts", "linkstatic", "malloc"]
@@ -70,15 +68,10 @@ def cc_device_test(
             # A device's first target is the one with no split, so it is compatible wherever any of them is.
             programs[device] = "%s_%s.bin" % (name, device)
             _program(programs[device], device, list(srcs), copts, nvcc_copts, target)
-        py_test(
-            srcs = [_MAIN],
-            main = _MAIN,
-            legacy_create_init = 0,
-            **({key: value for key, value in target.items() if key not in _FOR_COMPILING + _FOR_LINKING} | {
-                "args": ["$(rootpath %s)" % programs[device]] + target.get("args", []),
-                "data": target["data"] + [programs[device]],
-                "deps": [_RUNTIME],
-            })
+        for_running = {key: value for key, value in target.items() if key not in _FOR_COMPILING + _FOR_LINKING + ["deps"]}
+        runner_test(
+            paths = ["$(rootpath %s)" % programs[device]],
+            **(for_running | {"data": target["data"] + [programs[device]]})
         )
 
     device_targets(name, make_test, devices, requires, split_by, exclusive_gpu, attributes)

@@ -1,11 +1,9 @@
 """The `py_device_test` macro."""
 
-load("@rules_python//python:defs.bzl", "py_test")
 load(":device_attributes.bzl", "refuse")
 load(":device_targets.bzl", "device_targets")
+load(":runner_test.bzl", "runner_test")
 
-_MAIN = Label("//devtest:runner/__main__.py")
-_RUNTIME = Label("//tools:test_runtime")
 _HOLD_NO_TESTS = ["__init__.py", "conftest.py"]
 
 def _test_files(name, srcs, main):
@@ -52,14 +50,6 @@ def py_device_test(
     paths = ["$(rootpaths %s)" % file for file in _test_files(name, srcs, main)]
 
     def make_test(_device, target):
-        py_test(
-            srcs = (list(srcs) if type(srcs) == "tuple" else srcs) + [_MAIN],
-            main = _MAIN,
-            # Bazel's empty __init__.py files would make the repository `devtest` hide the package.
-            **({"legacy_create_init": 0} | target | {
-                "args": paths + target.get("args", []),
-                "deps": target.get("deps", []) + [_RUNTIME],
-            })
-        )
+        runner_test(paths = paths, srcs = list(srcs) if type(srcs) == "tuple" else srcs, **target)
 
     device_targets(name, make_test, devices, requires, split_by, exclusive_gpu, attributes)
