@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from devtest.cases import absl_parameters
 from devtest.cases.case import Case, Test
@@ -90,19 +90,24 @@ def add_cases(cls: type, cases: Iterable[Case]) -> None:
 
 
 def publish(cls: type, case: Case) -> None:
-    setattr(cls, case.name, _Unbuilt(cls, case))
+    setattr(cls, case.name, _Method(case))
 
 
-class _Unbuilt(NamedTuple):
-    """Becomes a case's method when it is first asked for, so that a shard builds only its own."""
+class _Method:
+    """A case's method, built when it is first asked for, so that a shard builds only its own.
 
-    cls: type
-    case: Case
+    It stays on the class: every assignment to a class makes Python forget how to find all of its attributes.
+    """
+
+    __slots__ = ("_case", "_function")
+
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        self._function: Function | None = None
 
     def __get__(self, instance: object, owner: type) -> Any:
-        method = _method_for(self.case)
-        setattr(self.cls, self.case.name, method)
-        return method.__get__(instance, owner)
+        self._function = self._function or _method_for(self._case)
+        return self._function.__get__(instance, owner)
 
 
 def _method_for(case: Case) -> Function:

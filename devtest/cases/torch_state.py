@@ -44,7 +44,7 @@ def _determinism() -> tuple[bool, bool]:
 
 def _default_device() -> Any:
     # torch.get_default_device makes a tensor to find out.
-    context = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+    context = torch._GLOBAL_DEVICE_CONTEXT.__dict__.get("device_context")
     return context.device if context else ""
 
 

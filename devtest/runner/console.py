@@ -1,6 +1,5 @@
 """The log of a run."""
 
-import contextlib
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -22,11 +21,13 @@ _MOST_LISTED = 50
 
 def log(text: str) -> None:
     # The real streams: a case may have replaced or closed the others.
-    with contextlib.suppress(ValueError, OSError):
+    try:
         if sys.__stdout__ and sys.__stderr__:
             sys.__stdout__.flush()
             sys.__stderr__.write(text + "\n")
             sys.__stderr__.flush()
+    except (ValueError, OSError):
+        return
 
 
 def heading(planned: Planned, current: Settings) -> str:

@@ -3,11 +3,12 @@
 import enum
 import fcntl
 import io
+import itertools
 import os
 import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 
 class Status(enum.StrEnum):
@@ -20,7 +21,11 @@ class Status(enum.StrEnum):
 
     @property
     def is_bad(self) -> bool:
-        return self in (Status.FAILED, Status.ERROR, Status.NOT_RUN)
+        return self in _BAD
+
+
+_BAD = frozenset([Status.FAILED, Status.ERROR, Status.NOT_RUN])
+_STATUS_OF = {status.value: status for status in Status}
 
 
 class CaseId(NamedTuple):
@@ -79,22 +84,6 @@ class Ended(NamedTuple):
 Event = Result | Planned | Started | Refused | Ended
 
 
-def _flatten(event: Event) -> tuple[Any, ...]:
-    """The two events of every case travel as plain tuples, which pickle much faster than classes."""
-    if isinstance(event, Started):
-        return "started", list(map(tuple, event.blamed)), event.at
-    if isinstance(event, Result):
-        return "result", tuple(event.case), str(event.status), *event[2:]
-    return "other", event, None
-
-
-def _unflatten(flat: tuple[Any, ...]) -> Event:
-    kind, first, second, *rest = flat
-    if kind == "started":
-        return Started(list(map(CaseId._make, first)), second)
-    return Result(CaseId._make(first), Status(second), *rest) if kind == "result" else first
-
-
 @dataclass
 class Progress:
     plan: Planned | None = None
@@ -111,9 +100,12 @@ class Journal:
         fcntl.fcntl(self.descriptor, fcntl.F_SETFL, os.O_APPEND)
         self._progress = Progress()
         self._read_up_to = 0
+        self._numbers: dict[CaseId, int] = {}
 
     def write(self, event: Event) -> None:
-        os.write(self.descriptor, pickle.dumps(_flatten(event)))
+        os.write(self.descriptor, pickle.dumps(self._flatten(event)))
+        if isinstance(event, Planned):
+            self._apply(event)
 
     def read(self) -> Progress:
         """The state after all that has been written so far."""
@@ -121,7 +113,7 @@ class Journal:
         stream, start = io.BytesIO(unread), self._read_up_to
         while stream.tell() < len(unread):
             try:
-                self._apply(_unflatten(pickle.load(stream)))
+                self._apply(self._unflatten(pickle.load(stream)))
             except (EOFError, pickle.UnpicklingError):
                 break  # Still being written.
             self._read_up_to = start + stream.tell()
@@ -132,6 +124,27 @@ class Journal:
         self.read()
         os.ftruncate(self.descriptor, self._read_up_to)
 
+    def _flatten(self, event: Event) -> tuple[Any, ...]:
+        """Plain tuples pickle much faster than classes, and a planned case's number faster than its name."""
+        if isinstance(event, Started):
+            return "started", [self._numbers.get(case, case) for case in event.blamed], event.at
+        if isinstance(event, Result):
+            return "result", self._numbers.get(event.case, event.case), str(event.status), *event[2:]
+        if isinstance(event, Planned):
+            return "planned", list(map(tuple, event.cases)), *event[1:]
+        return "other", event
+
+    def _unflatten(self, flat: tuple[Any, ...]) -> Event:
+        if flat[0] == "started":
+            return Started(list(map(self._case, flat[1])), flat[2])
+        if flat[0] == "result":
+            return Result(self._case(flat[1]), _STATUS_OF[flat[2]], *flat[3:])
+        return Planned(list(map(CaseId._make, flat[1])), *flat[2:]) if flat[0] == "planned" else flat[1]
+
+    def _case(self, written: int | CaseId) -> CaseId:
+        plan = self._progress.plan
+        return plan.cases[written] if plan and isinstance(written, int) else cast(CaseId, written)
+
     def _apply(self, event: Event) -> None:
         progress = self._progress
         if isinstance(event, Started):
@@ -141,7 +154,8 @@ class Journal:
             if not progress.results.setdefault(event.case, event).status.is_bad:
                 progress.results[event.case] = event
         elif isinstance(event, Planned):
-            progress.plan = progress.plan or event
+            if not progress.plan:
+                progress.plan, self._numbers = event, dict(zip(event.cases, itertools.count()))
         elif isinstance(event, Refused):
             progress.refusal = event.message
         else:
