@@ -182,9 +182,6 @@ def read(environ: Mapping[str, str], flags: Mapping[str, str] = {}) -> Settings:
 
 _current: Settings | None = None
 
-is_selection_deferred = False
-"""Set by a runner that wants to see every case before it applies the device and dtype flags."""
-
 running_case: str | None = None
 """`Class.test` while a devtest case runs."""
 

@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-Function = Callable[..., Any]
+from devtest.cases.choice import Function
 
 
 def is_unexpanded(test: object) -> bool:

@@ -4,15 +4,15 @@ import dataclasses
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import torch
 
 from devtest.cases import absl_parameters, pytorch_protocols
 from devtest.cases.case import Case, Test
+from devtest.cases.choice import Choice, Function
 from devtest.cases.marks import Axis, Decorator, DtypeVariant, Marks, async_like, class_marks, marks_of
-from devtest.cases.pytorch_protocols import Choice
 from devtest.cases.variants import MAX_CASES
 from devtest.hardware import registry
 from devtest.hardware.requirement import EVERY_DEVICE
@@ -20,8 +20,6 @@ from devtest.settings import UsageError
 from devtest.tensors.formats import dtype_name
 
 __unittest = __tracebackhide__ = True
-
-Function = Callable[..., Any]
 
 _NEVER_RUNS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from devtest import settings
+from devtest import settings, this_process
 from devtest.cases import members, selection
 from devtest.cases.case import Case
+from devtest.cases.choice import Function
 from devtest.cases.expansion import expand, is_generic
-from devtest.cases.lazy_backend import LazyBackend
 from devtest.cases.marks import class_marks, marks_of
 from devtest.cases.test_case import TestCase
 from devtest.hardware import registry
@@ -51,7 +51,7 @@ class Family:
     """A generic class, and the class for each device that is made from it on demand."""
 
     template: type
-    tests: dict[str, members.Function]
+    tests: dict[str, Function]
     scope: Scope
     module: str
 
@@ -96,8 +96,6 @@ def instantiate_device_type_tests(
         raise UsageError(f"{', '.join(sorted(both))} is in both only_for and except_for of {template.__name__}.")
     consent = {"lazy": include_lazy, "mps": allow_mps, "xpu": allow_xpu}
     left_out += tuple(device for device, given in consent.items() if not given and device not in only)
-    if include_lazy and "lazy" not in registry.backends():
-        registry.register_backend(LazyBackend)
     # As in PyTorch, include_lazy adds its device even to an only_for.
     lazy = ("lazy",) if include_lazy else ()
     devices = Scope(only and only + lazy, left_out, opted_in=lazy)
@@ -112,7 +110,7 @@ def instantiate_device_type_tests(
             members.hide(base, {name: test for name, test in members.tests_of(base).items() if _is_unfinished(test)})
 
     # For loaders other than devtest's runner, which chooses again once it has read the flags.
-    if not settings.is_selection_deferred:
+    if not this_process.is_selection_deferred:
         selection.of(settings.current()).require_asked_devices()
     for device in family.scope.present_devices():
         cls = scope[template.__name__ + device.upper()] = family.class_for(device)
@@ -133,12 +131,12 @@ def instantiate_parametrized_tests(generic_cls: Class) -> Class:
     return generic_cls
 
 
-def _is_unfinished(test: members.Function) -> bool:
+def _is_unfinished(test: Function) -> bool:
     return is_generic(test) or bool(marks_of(test).axes)
 
 
 def _publish_selected(cls: type, cases: Iterable[Case], everything: bool = False) -> None:
     chosen = selection.of(settings.current())
     for case in cases:
-        if everything or settings.is_selection_deferred or chosen.allows(case):
+        if everything or this_process.is_selection_deferred or chosen.allows(case):
             members.publish(cls, case)

@@ -9,9 +9,10 @@ from typing import Any, Protocol, TypeVar, cast
 
 import torch
 
-from devtest import settings
+from devtest import settings, this_process
 from devtest.cases import absl_parameters, pytorch_protocols
-from devtest.cases.pytorch_protocols import Choice, Parametrizer
+from devtest.cases.choice import Choice
+from devtest.cases.pytorch_protocols import Parametrizer
 from devtest.hardware import registry
 from devtest.hardware.requirement import EVERY_DEVICE, Requirement
 
@@ -110,9 +111,6 @@ class Marks:
 
 NO_MARKS = Marks()
 
-running_device: str | None = None
-"""The device of the running case."""
-
 
 def marks_of(function: object) -> Marks:
     attributes = getattr(function, "__dict__", {})
@@ -173,7 +171,7 @@ def mark(marks: Marks) -> Decorator:
         @async_like(test)
         def marked(*args: Any, **kwargs: Any) -> Any:
             if can_skip:
-                marks.raise_if_skipped(running_device, args, kwargs)
+                marks.raise_if_skipped(this_process.running_device, args, kwargs)
             return test(*args, **kwargs)
 
         for taken_over in pytorch_protocols.ATTRIBUTES.intersection(vars(marked)):

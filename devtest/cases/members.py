@@ -3,18 +3,17 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from devtest.cases import absl_parameters
 from devtest.cases.case import Case, Test
+from devtest.cases.choice import Function
 from devtest.cases.expansion import describe, is_generic
 from devtest.cases.marks import NO_MARKS, async_like, class_marks
 from devtest.settings import UsageError
 
 __unittest = __tracebackhide__ = True
-
-Function = Callable[..., Any]
 
 _CASES = "__devtest_cases__"
 

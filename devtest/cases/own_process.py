@@ -10,12 +10,14 @@ from xml.etree import ElementTree
 
 from absl.flags import FLAGS
 
-from devtest import settings
+from devtest import settings, this_process
+from devtest.cases.case import Case
 
 __unittest = __tracebackhide__ = True
 
-is_provided = False
-"""Set by devtest's own runner, which starts a fresh process for each such case."""
+
+def is_needed(case: Case) -> bool:
+    return case.test.marks.isolated and not this_process.is_supervised
 
 
 def run(file: str, name: str, device: str) -> None:

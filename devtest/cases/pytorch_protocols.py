@@ -7,11 +7,10 @@ leave tables. The rest wrap the test, and need nothing from devtest.
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-Function = Callable[..., Any]
-PickDecorators = Callable[[Mapping[str, Any]], Iterable[Any]]
-"""Gives a case's decorators, from all of its arguments."""
+from devtest.cases.choice import Choice, Function, PickDecorators
+
 Parametrizer = Callable[[Function, type | None, Any], Iterable[tuple[Function, str, Mapping[str, Any], PickDecorators]]]
 """From a test, its class and a device's class: each variant's function, name, arguments and decorators."""
 
@@ -26,17 +25,6 @@ ATTRIBUTES = frozenset(
         "_do_cuda_non_default_stream",
     ]
 )
-
-
-class Choice(NamedTuple):
-    """One value of a `parametrize`, or a combination of such values."""
-
-    name: str
-    arguments: Mapping[str, Any]
-    decorators: tuple[PickDecorators, ...] = ()
-    """Innermost first."""
-    function: Function | None = None
-    """What to call in the test's place."""
 
 
 def dtypes(attributes: Mapping[str, Any]) -> tuple[tuple[str, tuple[Any, ...]], ...]:

@@ -1,6 +1,5 @@
 """The base class of devtest's tests."""
 
-import contextlib
 import functools
 import inspect
 import types
@@ -17,7 +16,6 @@ from devtest.cases.assertions import TensorAssertions
 from devtest.cases.case import Case
 from devtest.cases.marks import class_marks
 from devtest.hardware import registry
-from devtest.hardware.backend import tol
 
 __unittest = __tracebackhide__ = True
 
@@ -76,7 +74,7 @@ class TestCase(TensorAssertions, absltest.TestCase):
     # names with two underscores cannot clash with its own.
 
     def run(self, result: unittest.TestResult | None = None) -> unittest.TestResult | None:
-        if self.__case.expects_failure and not self.__is_delegated:
+        if self.__case.expects_failure and not own_process.is_needed(self.__case):
             self.__unittest_expecting_failure__ = True
         return super().run(result)
 
@@ -84,27 +82,24 @@ class TestCase(TensorAssertions, absltest.TestCase):
     def __case(self) -> Case:
         return members.case_of(type(self), self._testMethodName)
 
-    @property
-    def __is_delegated(self) -> bool:
-        return self.__case.test.marks.isolated and not own_process.is_provided
-
     def _callSetUp(self) -> None:
         case = self.__case
         if reason := case.skip_reason():
             raise unittest.SkipTest(reason)
         if case.test.mistake:
             raise settings.UsageError(case.test.mistake)
+        self.__is_delegated = own_process.is_needed(case)
         if self.__is_delegated:
             return
-        if (for_class := class_marks(type(self))).late_skips:
-            for_class.raise_if_skipped(case.device, (self,), case.all_arguments())
+        if case.test.marks.late_skips:
+            # The test's own are its decorators' to raise.
+            class_marks(type(self)).raise_if_skipped(case.device, (self,), case.all_arguments())
         if not flags.FLAGS.is_parsed():
             # Under unittest nothing parses them, and create_tempdir reads one.
             flags.FLAGS.mark_as_parsed()
         self.__mishap: BaseException | None = None
-        context = lifecycle.running(case, f"{type(self).__name__}.{case.name}")
-        context.__enter__()
-        self.addCleanup(self.__leave, context, set(vars(self)))
+        running = lifecycle.Running(case, f"{type(self).__name__}.{case.name}")
+        self.addCleanup(self.__leave, running, set(vars(self)))
         try:
             super()._callSetUp()  # type: ignore[misc]
         except BaseException as error:
@@ -119,7 +114,7 @@ class TestCase(TensorAssertions, absltest.TestCase):
                 inspect.getfile(type(self)), f"{type(self).__name__}.{self.__case.name}", self.__case.home
             )
         # Only now, so that an override also beats what setUp assigns.
-        self.precision, self.rel_tol = lifecycle.tolerance_of(self.__case, tol(self.precision, self.rel_tol))
+        self.precision, self.rel_tol = lifecycle.tolerance_of(self.__case, self.precision, self.rel_tol)
         try:
             is_async = inspect.iscoroutinefunction(method)
             super()._callTestMethod(method if is_async else functools.partial(_call, method))  # type: ignore[misc]
@@ -138,13 +133,13 @@ class TestCase(TensorAssertions, absltest.TestCase):
         if not self.__is_delegated:
             super()._callTearDown()  # type: ignore[misc]
 
-    def __leave(self, context: contextlib.AbstractContextManager[None], attributes: set[str]) -> None:
+    def __leave(self, running: lifecycle.Running, attributes: set[str]) -> None:
         mishap, self.__mishap = self.__mishap, None
         if self.__case.home != "cpu":
             # What setUp stored on the instance is no leak.
             for name in vars(self).keys() - attributes:
                 delattr(self, name)
-        context.__exit__(type(mishap) if mishap else None, mishap, None)
+        running.end(mishap)
 
 
 def _call(method: Callable[[], object]) -> object:

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from devtest.cases import pytorch_protocols
+from devtest.cases.choice import Choice
 from devtest.cases.marks import Decorator, DtypeVariant, Marks, mark
-from devtest.cases.pytorch_protocols import Choice
 from devtest.cases.selection import device_names
 from devtest.hardware.requirement import EVERY_DEVICE
 from devtest.settings import UsageError

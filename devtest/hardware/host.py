@@ -1,11 +1,13 @@
-"""The backends that every machine has: CPU and meta."""
+"""The backends that every machine has: CPU, meta and lazy."""
 
+import contextlib
+import functools
 import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
-from devtest.hardware.backend import Backend
+from devtest.hardware.backend import Backend, Policy
 from devtest.hardware.requirement import FactValue
 
 
@@ -30,3 +32,22 @@ class MetaBackend(Backend):
 
     def free_memory(self) -> float:
         return math.inf
+
+
+class LazyBackend(Backend):
+    """torch's lazy tensors, on their TorchScript backend."""
+
+    name = "lazy"
+    opt_in = True
+
+    def around_case(self, policy: Policy) -> contextlib.AbstractContextManager[object]:
+        _start_lazy_tensors()
+        return contextlib.nullcontext()
+
+
+@functools.cache
+def _start_lazy_tensors() -> None:
+    """torch refuses a second call."""
+    import torch._lazy.ts_backend
+
+    torch._lazy.ts_backend.init()

@@ -10,7 +10,7 @@ from devtest.hardware import requirement
 from devtest.hardware.amounts import PARSERS
 from devtest.hardware.backend import Backend
 from devtest.hardware.cuda import CudaBackend
-from devtest.hardware.host import CpuBackend, MetaBackend
+from devtest.hardware.host import CpuBackend, LazyBackend, MetaBackend
 from devtest.hardware.requirement import EVERY_DEVICE, FactValue, Requirement, Term
 from devtest.settings import UsageError, unknown
 
@@ -122,7 +122,7 @@ def describe(name: str, found: FactValue) -> str:
     return name if found is True else f"{name}=={found}"
 
 
-for _built_in in (CpuBackend, CudaBackend, MetaBackend):
+for _built_in in (CpuBackend, CudaBackend, MetaBackend, LazyBackend):
     register_backend(_built_in)
 
 BUILT_IN_DEVICES = frozenset(_backends)

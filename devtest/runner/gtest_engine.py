@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from devtest import settings
 from devtest.cases import torch_state
-from devtest.runner import gtest_cases, gtest_program, supervisor
+from devtest.runner import gtest_cases, gtest_program, processes
 from devtest.runner.journal import CaseId, Ended, Result, Status
 from devtest.runner.planning import Entry
 from devtest.runner.recorder import Recorder
@@ -75,7 +75,7 @@ def _find_cases(path: str, flags: Sequence[str]) -> list[Entry]:
     with gtest_program.started(path, [*flags, "--gtest_list_tests"]) as program:
         events = list(program.events())
         if status := program.wait_status():
-            raise UsageError(f"{path} could not list its cases: {supervisor.describe_exit(status)} (see above).")
+            raise UsageError(f"{path} could not list its cases: {processes.describe_exit(status)} (see above).")
     tests = [gtest_cases.Listed(*fields) for kind, *fields in events if kind == "test"]
     marks = [gtest_cases.Mark(*fields) for kind, *fields in events if kind == "mark"]
     return gtest_cases.entries(tests, marks, target.device, "--gtest_also_run_disabled_tests" in flags)
@@ -108,7 +108,7 @@ class _Run:
         if is_usual and not is_early:
             self._blame_fixture()
         else:
-            self._crashed(supervisor.describe_exit(status))
+            self._crashed(processes.describe_exit(status))
 
     def _hear(self, event: list[str]) -> None:
         match event:

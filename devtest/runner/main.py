@@ -23,7 +23,7 @@ from devtest.settings import UsageError
 def run_tests(argv: Sequence[str] | None = None) -> None:
     """Runs the cases of the file that Python was started on, and exits. `argv` is as `sys.argv`."""
     if not worker.is_importing:
-        _main([_main_module()], (sys.argv if argv is None else argv)[1:])
+        run_files([_main_module()], (sys.argv if argv is None else argv)[1:])
 
 
 def _main_module() -> ModuleType:
@@ -36,11 +36,8 @@ def _main_module() -> ModuleType:
     return sys.modules["__main__"]
 
 
-def run_files(files: Sequence[str], arguments: Sequence[str]) -> NoReturn:
-    _main(files, arguments)
-
-
-def _main(sources: Sequence[str | ModuleType], arguments: Sequence[str]) -> NoReturn:
+def run_files(sources: Sequence[str | ModuleType], arguments: Sequence[str]) -> NoReturn:
+    """Each source is a path, or a file that is already imported."""
     start = time.perf_counter()
     gc.freeze()
     journal, stopped_because, has_run_exit_handlers = Journal(), "", False

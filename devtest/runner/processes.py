@@ -99,3 +99,11 @@ def kill_children(spared: Collection[int]) -> None:
         for pid in doomed:
             os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
+
+
+def describe_exit(status: int) -> str:
+    if not os.WIFSIGNALED(status):
+        return f"its process exited early, with status {os.WEXITSTATUS(status)}"
+    number = os.WTERMSIG(status)
+    name = signal.Signals(number).name if number in signal.Signals.__members__.values() else f"signal {number}"
+    return f"its process was killed by {name}" + " (out of memory?)" * (number == signal.SIGKILL)

@@ -62,7 +62,7 @@ def is_ours(case: Case) -> bool:
 
 def adopt(item: pytest.Function, case: Case, name: str) -> None:
     """Makes an item run as the case called `name`."""
-    is_delegated = case.test.marks.isolated and not own_process.is_provided
+    is_delegated = own_process.is_needed(case)
     if reason := case.skip_reason():
         item.add_marker(pytest.mark.skip(reason=reason))
     elif case.expects_failure and not is_delegated:
@@ -100,9 +100,7 @@ def running(item: pytest.Function, case: Case, name: str) -> Iterator[None]:
     if hasattr(item, "callspec"):
         # The devices are known only now that their slots are taken.
         item.callspec.params.update({k: v for k, v in case.all_arguments().items() if k in item.callspec.params})
-    context = lifecycle.running(case, name)
-    context.__enter__()
+    under_way = lifecycle.Running(case, name)
     yield
     item.funcargs.clear()  # What fixtures gave the case is no leak.
-    mishap = item.stash.get(MISHAP, None)
-    context.__exit__(type(mishap) if mishap else None, mishap, None)
+    under_way.end(item.stash.get(MISHAP, None))

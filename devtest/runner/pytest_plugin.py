@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from devtest import settings
+from devtest import settings, this_process
 
 _OPTIONS = [option for option in settings.OPTIONS if option.flag.startswith("test_")]
 _GENERIC = re.compile(rb"(?s)\bdevtest\b.*\binstantiate_(device_type|parametrized)_tests")
@@ -29,7 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    settings.is_selection_deferred = True
+    this_process.is_selection_deferred = True
     given = {option.flag: text for option in _OPTIONS if (text := config.getoption(option.flag, None))}
     if not given:
         return

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 from absl import flags
 
-from devtest import settings
-from devtest.cases import lifecycle, members, own_process, selection
+from devtest import settings, this_process
+from devtest.cases import lifecycle, members, selection
 from devtest.cases.test_case import TestCase
 from devtest.hardware import registry
 from devtest.runner import exit_guard, junit, leasing, loading, planning, pytest_functions
@@ -44,8 +44,8 @@ def begin(session: pytest.Session, items: list[pytest.Item]) -> None:
     except settings.UsageError as error:
         raise pytest.UsageError(str(error)) from None
     getattr(config, "workeroutput", {})["devtest_notes"] = config.stash.get(NOTES, [])
-    if not own_process.is_provided:
-        lifecycle.crash_log = os.dup(2)  # The real one: pytest captures 2 while a case runs.
+    if not this_process.is_supervised:
+        this_process.crash_log = os.dup(2)  # The real one: pytest captures 2 while a case runs.
     # Otherwise every full collection, and pytest makes several at exit, looks through all of torch.
     gc.freeze()
     config.pluginmanager.register(_Hooks(is_driven))
@@ -141,7 +141,7 @@ class _Hooks:
     def __init__(self, is_driven: bool) -> None:
         self._is_driven = is_driven
         self._release: Callable[[], None] | None = None
-        self._remove_guard = None if own_process.is_provided else exit_guard.install(lifecycle.crash_log)
+        self._remove_guard = None if this_process.is_supervised else exit_guard.install(this_process.crash_log)
 
     @pytest.fixture(name=pytest_functions.FIXTURE)
     def lifecycle(self, request: pytest.FixtureRequest) -> Iterator[None]:
@@ -154,7 +154,7 @@ class _Hooks:
         each = item.stash.get(ENTRY, None)
         if each and each.id.device == "cuda" and not (self._release or self._is_driven or each.case.skip_reason()):
             cases = [other.stash[ENTRY].case for other in item.session.items if ENTRY in other.stash]
-            self._release = leasing.lease_for_cases(cases, lifecycle.crash_log)
+            self._release = leasing.lease_for_cases(cases, this_process.crash_log)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

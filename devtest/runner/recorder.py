@@ -4,8 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from devtest import settings
-from devtest.cases import own_process
+from devtest import settings, this_process
 from devtest.hardware import registry
 from devtest.runner import console, leasing, planning
 from devtest.runner.journal import CaseId, Ended, Journal, Result, Started, Status
@@ -64,4 +63,4 @@ class Recorder:
 
 
 def _needs_own_process(each: Entry) -> bool:
-    return each.case.test.marks.isolated and own_process.is_provided and not each.case.skip_reason()
+    return each.case.test.marks.isolated and this_process.is_supervised and not each.case.skip_reason()

@@ -8,6 +8,7 @@ from devtest.cases.case import Case
 from devtest.cases.marks import SLOW_REASON
 from devtest.hardware import registry
 from devtest.hardware.requirement import Requirement, gpus_needed
+from devtest.runner.verdict import commonest
 from devtest.settings import Target, UsageError
 
 
@@ -63,8 +64,7 @@ def refuse_idle_target(target: Target, skip_reasons: Sequence[str | None]) -> No
         remedy = f'give the rule args = ["--test_slow"], or {remedy}'
     if any(str(reason).startswith("requires ") for reason in skip_reasons):
         remedy = f"name the requirement in the rule's requires, or {remedy}"
-    reasons = "; ".join(f"{count} x {reason}" for reason, count in Counter(skip_reasons).most_common(5))
-    raise UsageError(f"no case of this target would run, as all are skipped ({reasons}): {remedy}.")
+    raise UsageError(f"no case of this target would run, as all are skipped ({commonest(skip_reasons)}): {remedy}.")
 
 
 def untagged_skips(target: Target, cases: Iterable[Case]) -> list[str]:

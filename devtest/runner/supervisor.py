@@ -2,9 +2,7 @@
 
 import atexit
 import contextlib
-import faulthandler
 import os
-import re
 import select
 import signal
 import time
@@ -15,6 +13,7 @@ from typing import NoReturn
 from devtest import settings
 from devtest.runner import console, exiting, processes
 from devtest.runner.journal import Ended, Journal, Progress, Result, Status
+from devtest.runner.stacks import Stacks
 
 MAX_CRASHES = 10
 
@@ -24,7 +23,6 @@ Work = Callable[[Journal, int], None]
 _WORKER_VARIABLE = "DEVTEST_WORKER"
 # Often enough that little of the journal is left to read when the worker ends.
 _POLL_SECONDS = 0.1
-_SHOW_STACK = signal.SIGRTMIN + 4
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
@@ -32,25 +30,22 @@ def become_worker_if_asked(work: Work) -> None:
     """Does not return in a process that a supervisor has started again."""
     if descriptors := os.environ.pop(_WORKER_VARIABLE, None):
         journal, stacks = map(int, descriptors.split())
-        _be_worker(work, Journal(journal), stacks, owns_exit_handlers=True)
+        _be_worker(work, Journal(journal), Stacks(stacks), owns_exit_handlers=True)
 
 
-def _be_worker(work: Work, journal: Journal, stacks: int, owns_exit_handlers: bool) -> NoReturn:
+def _be_worker(work: Work, journal: Journal, stacks: Stacks, owns_exit_handlers: bool) -> NoReturn:
     status = 1
     try:
         processes.die_with_parent()
-        faulthandler.register(_SHOW_STACK, stacks)
-        # Bazel and terminals send these to the whole process group, so the supervisor has no time to ask.
-        for number in (signal.SIGTERM, signal.SIGINT):
-            faulthandler.register(number, stacks, chain=True)
+        stacks.answer_signals()
         if not owns_exit_handlers:
             atexit._clear()
-        work(journal, stacks)
+        work(journal, stacks.descriptor)
         status = 0
     except KeyboardInterrupt:
         pass
     except BaseException:
-        os.write(stacks, traceback.format_exc().encode(errors="replace"))
+        os.write(stacks.descriptor, traceback.format_exc().encode(errors="replace"))
     finally:
         exiting.exit_at_once(status)
 
@@ -58,7 +53,7 @@ def _be_worker(work: Work, journal: Journal, stacks: int, owns_exit_handlers: bo
 class Supervisor:
     def __init__(self, work: Work, journal: Journal) -> None:
         self._work, self._journal = work, journal
-        self._stacks = os.memfd_create("devtest-stacks")
+        self._stacks = Stacks()
         self._stop_signal: int | None = None
         self._spared = processes.children()
         self._handlers: dict[int, object] = {}
@@ -93,11 +88,11 @@ class Supervisor:
     def _run_worker(self) -> str:
         """Returns how it crashed, with its stack, if it did."""
         self._journal.read().end = None
-        self._clear_stacks()
+        self._stacks.clear()
         pid = processes.fork(self._forked)
         was_forked = pid is not None
         if pid is None:
-            descriptors = (self._journal.descriptor, self._stacks)
+            descriptors = (self._journal.descriptor, self._stacks.descriptor)
             # Every worker must make the same cases of a set.
             environ = {"PYTHONHASHSEED": "0", **os.environ, _WORKER_VARIABLE: " ".join(map(str, descriptors))}
             pid = processes.start_again(environ, descriptors)
@@ -108,7 +103,7 @@ class Supervisor:
         if end and not status and not cause:
             self.has_run_exit_handlers = was_forked and not self._spared and not end.wants_successor
             return ""
-        return f"{cause or describe_exit(status)}\n{_without_runner(self._read_stacks())}".strip()
+        return f"{cause or processes.describe_exit(status)}\n{self._stacks.of_the_case()}".strip()
 
     def _forked(self) -> NoReturn:
         self._restore_signals()
@@ -128,32 +123,15 @@ class Supervisor:
             running = self._journal.read().running
             if self._stop_signal:
                 cause = _interruption(self._stop_signal)
-                self._ask_for_stack(pid)
+                self._stacks.ask(pid)
             elif running and running is not excused and time.monotonic() - running.at > limit:
-                self._clear_stacks()
-                if "/pdb.py" in self._ask_for_stack(pid):
+                self._stacks.clear()
+                if "/pdb.py" in self._stacks.ask(pid):
                     excused = running
                 else:
                     cause = f"it hung: still running after {limit:g} s (--test_case_timeout sets the limit)"
             if cause:
                 os.kill(pid, signal.SIGKILL)
-
-    def _ask_for_stack(self, pid: int) -> str:
-        if not self._read_stacks():
-            os.kill(pid, _SHOW_STACK)
-        for _ in range(20):
-            stacks = self._read_stacks()
-            time.sleep(0.05)
-            if stacks and stacks == self._read_stacks():
-                break
-        return self._read_stacks()
-
-    def _clear_stacks(self) -> None:
-        os.ftruncate(self._stacks, 0)
-        os.lseek(self._stacks, 0, os.SEEK_SET)
-
-    def _read_stacks(self) -> str:
-        return os.pread(self._stacks, 1 << 20, 0).decode(errors="replace").partition("\nExtension modules:")[0]
 
     def _blame(self, crash: str) -> None:
         running = self._journal.read().running
@@ -196,19 +174,6 @@ def _has_work_left(progress: Progress) -> bool:
     return bool(progress.plan and any(case not in progress.results for case in progress.plan.cases))
 
 
-def _without_runner(stacks: str) -> str:
-    """Drops the frames that led up to a case."""
-    return re.sub(r'(?m)^  File ".*/(unittest/case|_pytest/python)\.py".*\n(  .*\n?)*', "", stacks)
-
-
 def _interruption(number: int) -> str:
     name = signal.Signals(number).name
     return f"the run was stopped by {name}" + " (as Bazel does at a timeout)" * (number == signal.SIGTERM)
-
-
-def describe_exit(status: int) -> str:
-    if not os.WIFSIGNALED(status):
-        return f"its process exited early, with status {os.WEXITSTATUS(status)}"
-    number = os.WTERMSIG(status)
-    name = signal.Signals(number).name if number in signal.Signals.__members__.values() else f"signal {number}"
-    return f"its process was killed by {name}" + " (out of memory?)" * (number == signal.SIGKILL)

@@ -1,6 +1,7 @@
 """Judges a whole run. It is green only if cases ran and all were right, or the user's own flags left nothing to run."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from devtest.runner.journal import CaseId, Progress, Result, Status
@@ -44,11 +45,8 @@ def judge(progress: Progress, current: Settings, whole_run: CaseId, stopped_beca
     if any(result.status is not Status.SKIPPED for result in every) or (current.shard_count > 1 and plan.selected):
         return Verdict(0, every, plan.warnings)
 
-    reasons = "; ".join(
-        f"{count} x {reason}" for reason, count in Counter(each.message for each in every).most_common(5)
-    )
     if every:
-        message = f"no case ran, as all {len(every)} were skipped ({reasons})."
+        message = f"no case ran, as all {len(every)} were skipped ({commonest(each.message for each in every)})."
     elif plan.is_narrowed or current.devices or current.dtypes:
         message = "no case ran: the filter, device or dtype flag selects none here."
     else:
@@ -59,3 +57,7 @@ def judge(progress: Progress, current: Settings, whole_run: CaseId, stopped_beca
         return Verdict(0, every, [*plan.warnings, message] * (current.shard_index == 0))
     message += " Name what they need in the rule's requires, or remove this device from its devices."
     return Verdict(FAILED, [*every, Result(whole_run, Status.ERROR, message=message)], plan.warnings)
+
+
+def commonest(skip_reasons: Iterable[str | None]) -> str:
+    return "; ".join(f"{count} x {reason}" for reason, count in Counter(skip_reasons).most_common(5))

@@ -13,7 +13,7 @@ from types import ModuleType
 
 from absl import app, flags
 
-from devtest import settings
+from devtest import settings, this_process
 from devtest.runner import exiting, leasing
 from devtest.runner.journal import CaseId, Ended, Journal, Refused, Started
 from devtest.settings import UsageError
@@ -48,13 +48,13 @@ def work(sources: Sequence[str | ModuleType], arguments: Sequence[str], journal:
 
 def _run(sources: Sequence[str | ModuleType], arguments: Sequence[str], journal: Journal, stacks: int | None) -> Ended:
     global is_importing
-    from devtest.cases import lifecycle, own_process, selection
+    from devtest.cases import selection
     from devtest.runner import loading, routing, styles, unittest_engine
     from devtest.runner.recorder import Recorder
 
     if stacks is not None:
-        lifecycle.crash_log, own_process.is_provided = stacks, True
-    settings.is_selection_deferred = True
+        this_process.crash_log, this_process.is_supervised = stacks, True
+    this_process.is_selection_deferred = True
     selection.of(settings.current())
     if target := settings.current().target:
         routing.require_hardware(target)

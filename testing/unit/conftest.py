@@ -1,7 +1,6 @@
 import pytest
 
-from devtest import settings
-from devtest.cases import own_process
+from devtest import settings, this_process
 from devtest.hardware import registry
 from devtest.hardware.cuda import CudaBackend
 from testing import pretend_gpu as pretend
@@ -11,8 +10,8 @@ from testing import pretend_gpu as pretend
 def use_settings(monkeypatch):
     """Gives each test default settings, whatever this run's are, and a function that sets others."""
     monkeypatch.setattr(settings, "_current", settings.Settings())
-    monkeypatch.setattr(settings, "is_selection_deferred", False)
-    monkeypatch.setattr(own_process, "is_provided", False)
+    monkeypatch.setattr(this_process, "is_selection_deferred", False)
+    monkeypatch.setattr(this_process, "is_supervised", False)
     return lambda **fields: settings.use(settings.Settings(**fields))
 
 

@@ -3,7 +3,15 @@ from pathlib import Path
 
 import devtest
 
-LAYERS = [["settings"], ["hardware", "tensors"], ["compare"], ["cases", "checker"], ["runner"], ["cli"], ["__main__"]]
+LAYERS = [
+    ["settings", "this_process"],
+    ["hardware", "tensors"],
+    ["compare"],
+    ["cases", "checker"],
+    ["runner"],
+    ["cli"],
+    ["__main__"],
+]
 HEIGHT = {part: height for height, parts in enumerate(LAYERS) for part in parts}
 PACKAGE = Path(devtest.__file__).parent
 

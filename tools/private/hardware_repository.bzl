@@ -3,7 +3,7 @@
 load(":python_repository.bzl", "find_python")
 load(":requirement.bzl", "BUILT_IN_TERMS", "implies", "parse")
 
-_BUILT_IN_DEVICES = ["cpu", "cuda", "meta"]
+_BUILT_IN_DEVICES = ["cpu", "cuda", "meta", "lazy"]
 
 # No platform has these constraints. Bazel prints the name of one when it skips a target.
 _CONSTRAINT = """

@@ -39,7 +39,7 @@ def py_device_test(
     Args:
       name: of the suite.
       srcs: the test files, in unittest's style or pytest's. They need no `main` block.
-      devices: "cpu", "cuda", "meta", or one that a plugin adds.
+      devices: "cpu", "cuda", "meta", "lazy", or one that a plugin adds.
       requires: what every case needs, such as "sm>=80". Each binds only the devices that it is about.
       split_by: requirements whose cases get a target of their own. A case goes to the first that its own imply.
       exclusive_gpu: whether each GPU target has its GPUs to itself.
