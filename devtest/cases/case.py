@@ -1,7 +1,7 @@
 """A test as it is written, and one case of it."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,9 +19,14 @@ class Test:
     function: Callable[..., Any]
     marks: Marks
     """Its class's and its own."""
-    device_parameter: str | None = None
+    parameters: Collection[str] = ()
+    is_async: bool = False
     mistake: str | None = None
     """What its author must change. Its cases fail with this."""
+
+    @property
+    def device_parameter(self) -> str | None:
+        return "device" if "device" in self.parameters else "devices" if "devices" in self.parameters else None
 
 
 class Case(NamedTuple):
@@ -57,13 +62,10 @@ class Case(NamedTuple):
         return registry.backends()[self.home].skip_reason(self.test.source_name, self.dtype)
 
     def all_arguments(self) -> Mapping[str, Any]:
-        if not (self.device and self.test.device_parameter):
+        if not (self.device and (parameter := self.test.device_parameter)):
             return self.arguments
         devices = registry.backends()[self.device].devices()
-        return {
-            **self.arguments,
-            self.test.device_parameter: list(devices) if self.test.marks.all_devices else devices[0],
-        }
+        return {**self.arguments, parameter: list(devices) if self.test.marks.all_devices else devices[0]}
 
     def entered_body(self, error: BaseException) -> bool:
         """Whether `error` came from inside the test, and not from a call that did not fit its signature."""

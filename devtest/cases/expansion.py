@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
@@ -12,7 +13,7 @@ import torch
 from devtest.cases import absl_parameters, pytorch_protocols
 from devtest.cases.case import Case, Test
 from devtest.cases.choice import Choice, Function
-from devtest.cases.marks import Axis, Decorator, DtypeVariant, Marks, async_like, class_marks, marks_of
+from devtest.cases.marks import Axis, Decorator, DtypeVariant, Marks, class_marks, marks_of, wrapping
 from devtest.cases.variants import MAX_CASES
 from devtest.hardware import registry
 from devtest.hardware.requirement import EVERY_DEVICE
@@ -56,13 +57,11 @@ def describe(owner: type | None, source_name: str, function: Function) -> Test:
             marks = Marks(skips=((EVERY_DEVICE, getattr(each, "__unittest_skip_why__", "") or "skipped"),)) | marks
         if getattr(each, "__unittest_expecting_failure__", False):
             marks = Marks(expected_failures=(EVERY_DEVICE,)) | marks
-    parameters = parameters_of(function)
-    device_parameter = next((name for name in ("device", "devices") if name in parameters), None)
     flags = getattr(getattr(inspect.unwrap(function), "__code__", None), "co_flags", 0)
     mistake = f"{source_name} {marks.mistake}" if marks.mistake else None
     if flags & _NEVER_RUNS and not (flags & inspect.CO_COROUTINE and hasattr(owner, "asyncSetUp")):
         mistake = f"{source_name} yields or is async, so its body never runs: remove that, or use @parametrize."
-    return Test(source_name, function, marks, device_parameter, mistake)
+    return Test(source_name, function, marks, parameters_of(function), inspect.iscoroutinefunction(function), mistake)
 
 
 def expand(owner: type | None, name: str, function: Function, device: str | None) -> Iterator[Case]:
@@ -78,15 +77,18 @@ def expand(owner: type | None, name: str, function: Function, device: str | None
             return
         wanted = _as_backend_wants(source_name, variants, device)
         axes += (tuple(Choice("", {"dtype" if isinstance(each, torch.dtype) else "dtypes": each}) for each in wanted),)
-    _check_size(source_name, axes)
+    _check_size(source_name, [len(axis) for axis in axes if isinstance(axis, tuple)])
 
     combinations = [Choice(name, bound, (), function)]
     for axis in axes:
-        combinations = [
+        longer = (
             _joined(source_name, outer, inner)
             for outer in combinations
             for inner in _choices(axis, outer, owner, device)
-        ]
+        )
+        # PyTorch's parametrizers do not say how many values they have.
+        combinations = list(itertools.islice(longer, MAX_CASES + 1))
+        _check_size(source_name, [len(combinations)])
 
     @functools.cache
     def decorated(variant: Function, *decorators: Decorator) -> Test:
@@ -94,10 +96,17 @@ def expand(owner: type | None, name: str, function: Function, device: str | None
         return test if is_as_written else describe(owner, source_name, _apply(decorators, variant))
 
     for stem, arguments, picks, variant in combinations:
-        decorators = [each for pick in picks for each in pick({**arguments, **_device_argument(test, device)})]
+        own = test
+        if picks or variant is not function:
+            shown = {**arguments, **_device_argument(test, device)}
+            own = decorated(variant, *[each for pick in picks for each in pick(dict(shown))])
         dtypes = _dtypes_among(arguments)
-        full_name = "_".join([stem, device, *map(dtype_name, dtypes)]) if device else stem
-        yield Case(full_name, decorated(variant, *decorators), device, arguments, dtypes)
+        yield Case(stem + _suffix(device, dtypes) if device else stem, own, device, arguments, dtypes)
+
+
+@functools.cache
+def _suffix(device: str, dtypes: tuple[torch.dtype, ...]) -> str:
+    return "_".join(["", device, *map(dtype_name, dtypes)])
 
 
 def _choices(axis: Axis, outer: Choice, owner: type | None, device: str | None) -> Iterable[Choice]:
@@ -137,13 +146,13 @@ def _open_absl(function: Function) -> tuple[Function, Mapping[str, Any]]:
 
 def _apply(decorators: Sequence[Decorator], function: Function) -> Function:
     # unittest.expectedFailure changes the function that it is given, which the other cases share.
-    copy = functools.wraps(function)(async_like(function)(lambda *args, **kwargs: function(*args, **kwargs)))
+    copy = wrapping(function, lambda *args, **kwargs: function(*args, **kwargs))
     return functools.reduce(lambda inner, decorator: decorator(inner), decorators, copy)
 
 
 def _dtype_variants(test: Test, device: str) -> Sequence[DtypeVariant] | None:
     """None if the test lists none at all."""
-    parameters = parameters_of(test.function)
+    parameters = test.parameters
     own = marks_of(test.function).dtypes
     if len(dict(own)) < len(own):
         raise UsageError(f"{test.source_name} has two dtype lists for the same device: merge them.")
@@ -179,8 +188,8 @@ def _dtypes_among(arguments: Mapping[str, Any]) -> tuple[torch.dtype, ...]:
     return tuple(value) if is_several else ()
 
 
-def _check_size(source_name: str, axes: Sequence[Axis]) -> None:
-    sizes = [len(axis) for axis in axes if isinstance(axis, tuple)]
+def _check_size(source_name: str, sizes: Sequence[int]) -> None:
     if math.prod(sizes) > MAX_CASES:
-        product = " x ".join(str(size) for size in sizes if size > 1)
+        # Values are not counted past the limit.
+        product = " x ".join(f"{size}+" if size > MAX_CASES else str(size) for size in sizes if size > 1)
         raise UsageError(f"{source_name} expands to {product} cases, over the limit of {MAX_CASES}: use fewer values.")

@@ -106,7 +106,7 @@ def instantiate_device_type_tests(
     scope.pop(template.__name__, None)
     members.hide(template, family.tests)
     for base in template.__mro__[1:]:
-        if issubclass(base, unittest.TestCase):
+        if issubclass(base, unittest.TestCase) and base not in TestCase.__mro__:
             members.hide(base, {name: test for name, test in members.tests_of(base).items() if _is_unfinished(test)})
 
     # For loaders other than devtest's runner, which chooses again once it has read the flags.

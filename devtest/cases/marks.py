@@ -11,7 +11,7 @@ import torch
 
 from devtest import settings, this_process
 from devtest.cases import absl_parameters, pytorch_protocols
-from devtest.cases.choice import Choice
+from devtest.cases.choice import Choice, Function
 from devtest.cases.pytorch_protocols import Parametrizer
 from devtest.hardware import registry
 from devtest.hardware.requirement import EVERY_DEVICE, Requirement
@@ -71,6 +71,8 @@ class Marks:
     @property
     def home(self) -> str:
         """The device that a case runs on if it is not device-generic."""
+        if not (self.requirements or self.only_on):
+            return "cpu"
         needed = [each.device_needed for each in self.requirements]
         needed += [devices[0] for devices in self.only_on if "cpu" not in devices]
         return next((device for device in needed if device not in (None, "cpu")), None) or "cpu"
@@ -136,16 +138,18 @@ def class_marks(cls: type | None) -> Marks:
     return functools.reduce(Marks.__or__, of_bases)
 
 
-def async_like(test: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Decorates a wrapper of `test`: runners await only what is declared async."""
+def as_async(wrapper: Function) -> Function:
+    """For the wrapper of an async test: runners await only what is declared async."""
 
-    def awaiting(wrapper: Callable[..., Any]) -> Callable[..., Any]:
-        async def call(*args: Any, **kwargs: Any) -> Any:
-            return await wrapper(*args, **kwargs)
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        return await wrapper(*args, **kwargs)
 
-        return call
+    return call
 
-    return awaiting if inspect.iscoroutinefunction(test) else lambda wrapper: wrapper
+
+def wrapping(test: Function, wrapper: Function) -> Function:
+    """`wrapper`, with the name, attributes and kind of `test`."""
+    return functools.wraps(test)(as_async(wrapper) if inspect.iscoroutinefunction(test) else wrapper)
 
 
 def mark(marks: Marks) -> Decorator:
@@ -167,13 +171,12 @@ def mark(marks: Marks) -> Decorator:
 
         # A wrapper leaves the original unmarked for its other uses, and skips where nothing reads the marks:
         # in a helper method, or in a class that is not devtest's.
-        @functools.wraps(test)
-        @async_like(test)
-        def marked(*args: Any, **kwargs: Any) -> Any:
+        def call(*args: Any, **kwargs: Any) -> Any:
             if can_skip:
                 marks.raise_if_skipped(this_process.running_device, args, kwargs)
             return test(*args, **kwargs)
 
+        marked = wrapping(test, call)
         for taken_over in pytorch_protocols.ATTRIBUTES.intersection(vars(marked)):
             delattr(marked, taken_over)
         setattr(marked, _ATTRIBUTE, marks | marks_of(test))

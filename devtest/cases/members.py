@@ -10,7 +10,7 @@ from devtest.cases import absl_parameters
 from devtest.cases.case import Case, Test
 from devtest.cases.choice import Function
 from devtest.cases.expansion import describe, is_generic
-from devtest.cases.marks import NO_MARKS, async_like, class_marks
+from devtest.cases.marks import NO_MARKS, as_async, class_marks
 from devtest.settings import UsageError
 
 __unittest = __tracebackhide__ = True
@@ -112,10 +112,10 @@ class _Method:
 def _method_for(case: Case) -> Function:
     function = case.test.function
 
-    @async_like(function)
-    def method(self: object) -> Any:
+    def call(self: object) -> Any:
         return function(self, **case.all_arguments())
 
+    method = as_async(call) if case.test.is_async else call
     # What functools.wraps copies, less the signature: unittest and pytest read their decorators' attributes here.
     vars(method).update(vars(function), __wrapped__=function)
     method.__name__, method.__doc__ = case.name, function.__doc__
@@ -151,6 +151,7 @@ def _is_test(cls: type, name: str) -> bool:
     return callable(getattr(cls, name, None))
 
 
+@functools.cache
 def _plain_case(cls: type, name: str) -> Case:
     function = getattr(cls, name)
     test = describe(cls, f"{cls.__name__}.{name}", function)

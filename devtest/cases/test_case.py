@@ -116,7 +116,7 @@ class TestCase(TensorAssertions, absltest.TestCase):
         # Only now, so that an override also beats what setUp assigns.
         self.precision, self.rel_tol = lifecycle.tolerance_of(self.__case, self.precision, self.rel_tol)
         try:
-            is_async = inspect.iscoroutinefunction(method)
+            is_async = self.__case.test.is_async
             super()._callTestMethod(method if is_async else functools.partial(_call, method))  # type: ignore[misc]
         except BaseException as raised:
             # A subtest records an expected failure itself, and then raises only to stop the test.
