@@ -1,20 +1,20 @@
 #include "kernels/cpu/backend.h"
 
-#include "kernels/cpu/bfloat16_gemm.h"
+#include "kernels/cpu/direct_convolution.h"
+#include "kernels/cpu/products.h"
 #include "kernels/cpu/threads.h"
 #include "kernels/shared/matmul_convolution.h"
 
 namespace kernels::cpu {
 
 const std::vector<ConvAlgorithm>& Backend::conv_algorithms() const {
-  static const std::vector algorithms{matmul_algorithm()};
+  static const std::vector algorithms{direct_algorithm(), matmul_algorithm()};
   return algorithms;
 }
 
 // A lane is a thread. Its panels should stay in its cache, yet be wide enough to repay BLAS for packing the filter.
 PanelPolicy Backend::panel_policy(Dtype dtype) const {
-  static const int64_t processors = std::min<int64_t>(omp_get_num_procs(), kMaxThreads);
-  return {factor_dtype(dtype), 512 << 10, 192, processors, available_threads()};
+  return {factor_dtype(dtype), 512 << 10, 192, processors(), available_threads()};
 }
 
 void Backend::for_each_lane(int64_t lanes, const std::function<void(int64_t)>& work) const {

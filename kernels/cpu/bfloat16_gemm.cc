@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "kernels/cpu/elements.h"
+#include "kernels/cpu/vectors.h"
 #include "kernels/shared/error.h"
 
 #ifdef __x86_64__

@@ -3,15 +3,9 @@
 #ifndef KERNELS_CPU_BFLOAT16_GEMM_H_
 #define KERNELS_CPU_BFLOAT16_GEMM_H_
 
-#include "kernels/cpu/vectors.h"
 #include "kernels/shared/gemm.h"
 
 namespace kernels::cpu {
-
-// The dtype that matrices of `dtype` are multiplied in.
-inline Dtype factor_dtype(Dtype dtype) {
-  return dtype == Dtype::kBfloat16 && instruction_set == InstructionSet::kAvx512Bf16 ? dtype : accumulator_of(dtype);
-}
 
 // One matrix, on one thread: a and b are bfloat16, and c is float32. The instruction takes subnormal numbers for zero.
 void multiply_bfloat16(const Gemm& g);

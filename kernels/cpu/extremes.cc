@@ -12,22 +12,7 @@
 namespace kernels::cpu {
 namespace {
 
-template <class Integer, Integer kInfinityBits>
-struct Format {
-  using Bits = Integer;
-  static constexpr Bits kInfinity = kInfinityBits, kMagnitude = std::numeric_limits<Bits>::max();
-
-  static Bits magnitude(Bits bits) { return bits & kMagnitude; }
-  // Integers that are ordered as the floats are. It is its own inverse.
-  static Bits rank(Bits bits) { return bits ^ magnitude(bits >> (8 * sizeof(Bits) - 1)); }
-};
-
-Format<int32_t, 0x7f800000> format_of(float) { return {}; }
-Format<int64_t, 0x7ff0000000000000> format_of(double) { return {}; }
-Format<int16_t, 0x7c00> format_of(Float16) { return {}; }
-Format<int16_t, 0x7f80> format_of(Bfloat16) { return {}; }
-
-template <Extreme kExtreme, class F, class Bits = typename F::Bits>
+template <Extreme kExtreme, class E, class Bits = typename E::Bits>
 struct Leader {
   Bits rank = kExtreme == Extreme::kMax ? std::numeric_limits<Bits>::min() : std::numeric_limits<Bits>::max();
   Bits magnitude = 0;  // The largest seen: above infinity's, it is a NaN's.
@@ -36,17 +21,17 @@ struct Leader {
     rank = kExtreme == Extreme::kMax ? std::max(rank, other_rank) : std::min(rank, other_rank);
     magnitude = std::max(magnitude, other_magnitude);
   }
-  void meet(Bits bits) { meet(F::rank(bits), F::magnitude(bits)); }
-  Bits winner() const { return magnitude > F::kInfinity ? magnitude : F::rank(rank); }
+  void meet(Bits bits) { meet(E::rank(bits), E::magnitude(bits)); }
+  Bits winner() const { return magnitude > E::kInfinity ? magnitude : E::rank(rank); }
 };
 
-template <Extreme kExtreme, class F, class Bits = typename F::Bits>
+template <Extreme kExtreme, class E, class Bits = typename E::Bits>
 Bits extreme_of(const Bits* x, int64_t size) {
-  Leader<kExtreme, F> overall;
+  Leader<kExtreme, E> overall;
   std::mutex mutex;
   parallel_for(size, kGrainBytes / sizeof(Bits), [&](Range mine) {
     const auto local = vectorized([=] {
-      Leader<kExtreme, F> leader;
+      Leader<kExtreme, E> leader;
       // One core draws more from memory through several streams. They may share a few elements.
       constexpr int64_t kStreams = 4, kLine = kLineBytes / sizeof(Bits), kBlock = 2 * kLine, kAhead = 32 * kLine;
       const int64_t gap = mine.size() / kStreams, end = mine.end - (kStreams - 1) * gap;
@@ -76,15 +61,15 @@ Bits extreme_of(const Bits* x, int64_t size) {
 
 void Backend::elemwise_max(Stream, Dtype dtype, int64_t size, const void* a, const void* b, void* out) const {
   dispatch(dtype, [&](auto zero) {
-    using F = decltype(format_of(zero));
-    using Bits = typename F::Bits;
+    using E = decltype(encoding_of(zero));
+    using Bits = typename E::Bits;
     parallel_for(size, kGrainBytes / sizeof(Bits), [&](Range mine) {
       vectorized([=] {
         store_each(static_cast<Bits*>(out), size, mine, [=](int64_t i) {
           const Bits left = static_cast<const Bits*>(a)[i], right = static_cast<const Bits*>(b)[i];
-          const Bits magnitude = std::max(F::magnitude(left), F::magnitude(right));
-          const Bits larger = F::rank(left) > F::rank(right) ? left : right;
-          return magnitude > F::kInfinity ? magnitude : larger;
+          const Bits magnitude = std::max(E::magnitude(left), E::magnitude(right));
+          const Bits larger = E::rank(left) > E::rank(right) ? left : right;
+          return magnitude > E::kInfinity ? magnitude : larger;
         });
       });
     });
@@ -94,10 +79,10 @@ void Backend::elemwise_max(Stream, Dtype dtype, int64_t size, const void* a, con
 void Backend::reduce(Stream, Extreme extreme, Dtype dtype, int64_t size, const void* x, void* out, void*,
                      int64_t) const {
   dispatch(dtype, [&](auto zero) {
-    using F = decltype(format_of(zero));
-    const auto* bits = static_cast<const typename F::Bits*>(x);
-    *static_cast<typename F::Bits*>(out) =
-        extreme == Extreme::kMax ? extreme_of<Extreme::kMax, F>(bits, size) : extreme_of<Extreme::kMin, F>(bits, size);
+    using E = decltype(encoding_of(zero));
+    const auto* bits = static_cast<const typename E::Bits*>(x);
+    *static_cast<typename E::Bits*>(out) =
+        extreme == Extreme::kMax ? extreme_of<Extreme::kMax, E>(bits, size) : extreme_of<Extreme::kMin, E>(bits, size);
   });
 }
 

@@ -7,13 +7,11 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/bfloat16_gemm.h"
 #include "kernels/cpu/elements.h"
+#include "kernels/cpu/products.h"
 #include "kernels/cpu/threads.h"
 
 namespace kernels::cpu {
 namespace {
-
-// Less work than this many multiply-adds is not worth another thread.
-constexpr double kThreadWork = 1 << 18;
 
 // 16-bit matrices are widened or packed in blocks of at most this many rows and columns.
 constexpr int64_t kWideSide = 1024, kWideDepth = 256;
@@ -122,8 +120,7 @@ Tiling tiling_for(const Gemm& g, int64_t threads, int64_t longest) {
 }  // namespace
 
 void Backend::gemm(Stream, const Gemm& g) const {
-  const double worth = static_cast<double>(g.batch) * g.m * g.n * g.k / kThreadWork;
-  const int64_t threads = worth < 2 ? 1 : std::min<double>(available_threads(), worth);
+  const int64_t threads = threads_worth(static_cast<double>(g.batch) * g.m * g.n * g.k, available_threads());
   const Tiling t = tiling_for(g, threads, size_of(g.dtype) == 2 ? kWideSide : std::max(g.m, g.n));
   const int64_t tiles = g.batch * t.down * t.across;
   parallel_for(tiles, std::max<int64_t>(tiles / threads, 1), [&](Range mine) {

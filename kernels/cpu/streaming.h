@@ -3,6 +3,7 @@
 #ifndef KERNELS_CPU_STREAMING_H_
 #define KERNELS_CPU_STREAMING_H_
 
+#include "kernels/cpu/vectors.h"
 #include "kernels/shared/arithmetic.h"
 
 #ifdef __x86_64__
@@ -11,7 +12,7 @@
 
 namespace kernels::cpu {
 
-constexpr int64_t kStreamingBytes = 32 << 20, kLineBytes = 64;
+constexpr int64_t kStreamingBytes = 32 << 20;
 
 // Sets out[i] = value_at(i) over `range`, which is this thread's part of an array of `size` elements.
 template <class T, class ValueAt>

@@ -17,6 +17,12 @@ constexpr int64_t kMaxThreads = 64;
 // A thread gets at least this much memory to go through.
 constexpr int64_t kGrainBytes = 128 << 10;
 
+// A workspace is sized for this many threads, so that it stays right if the caller changes their number.
+inline int64_t processors() {
+  static const int64_t count = std::min<int64_t>(omp_get_num_procs(), kMaxThreads);
+  return count;
+}
+
 inline int64_t available_threads() {
   return omp_in_parallel() ? 1 : std::min<int64_t>(omp_get_max_threads(), kMaxThreads);
 }

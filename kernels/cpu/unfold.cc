@@ -2,8 +2,8 @@
 #include <vector>
 
 #include "kernels/cpu/backend.h"
-#include "kernels/cpu/bfloat16_gemm.h"
 #include "kernels/cpu/elements.h"
+#include "kernels/cpu/products.h"
 #include "kernels/cpu/threads.h"
 #include "kernels/cpu/vectors.h"
 

@@ -14,7 +14,7 @@ const std::vector<ConvAlgorithm>& Backend::conv_algorithms() const {
 }
 
 // 16-bit panels stay so, for the tensor cores. One wide panel at a time fills the GPU.
-PanelPolicy Backend::panel_policy(Dtype dtype) const { return {dtype, kMatmulWorkspaceBudget / 2, 1, 1, 1}; }
+PanelPolicy Backend::panel_policy(Dtype dtype) const { return {dtype, kWorkspaceBudget / 2, 1, 1, 1}; }
 
 }  // namespace kernels::cuda
 

@@ -2,6 +2,7 @@
 #ifndef KERNELS_SHARED_ARITHMETIC_H_
 #define KERNELS_SHARED_ARITHMETIC_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
@@ -25,6 +26,9 @@ KERNELS_HOST_DEVICE To bit_cast(From from) {
 // For a >= 0 and b > 0.
 KERNELS_HOST_DEVICE constexpr int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b != 0); }
 KERNELS_HOST_DEVICE constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+// How many threads, of `most`, so many multiply-adds repay.
+inline int64_t threads_worth(double work, int64_t most) { return std::clamp<double>(work / (1 << 18), 1, most); }
 
 inline int64_t misalignment(const void* pointer, int64_t alignment) {
   return reinterpret_cast<uintptr_t>(pointer) % alignment;

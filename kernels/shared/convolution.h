@@ -28,14 +28,20 @@ struct Convolution {
   bool empty() const { return !x.size || !w.size || !y.size; }
 };
 
+// What our own algorithms keep their workspace to, whatever the size of x.
+constexpr int64_t kWorkspaceBudget = int64_t{256} << 20;
+
 struct ConvAlgorithm {
   const char* name;
   // Nothing if the algorithm cannot compute this convolution.
   std::optional<int64_t> (*workspace_bytes)(const KernelsContext&, const Convolution&);
   void (*run)(const KernelsContext&, const Convolution&, char* aligned_workspace, int64_t bytes);
+  // Whether the heuristic may pick it, rather than a later one.
+  bool (*suits)(const Convolution&) = [](const Convolution&) { return true; };
 };
 
-// The heuristic takes the first algorithm that applies. cuDNN's dilated convolutions are worth it from 7.5 on.
+// The heuristic takes the first algorithm that applies and suits. cuDNN's dilated convolutions are worth it from 7.5
+// on.
 inline std::vector<ConvAlgorithm> by_preference(ConvAlgorithm matmul, ConvAlgorithm cudnn, int64_t cudnn_version) {
   return cudnn_version >= 7500 ? std::vector{cudnn, matmul} : std::vector{matmul, cudnn};
 }

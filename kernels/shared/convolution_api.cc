@@ -62,7 +62,7 @@ struct Choice {
 Choice choose(const KernelsContext* context, const Convolution& conv, const char* forced) {
   const std::vector<ConvAlgorithm>& algorithms = backend_of(context).conv_algorithms();
   for (const ConvAlgorithm& algorithm : algorithms) {
-    if (forced && std::strcmp(forced, algorithm.name) != 0) continue;
+    if (forced ? std::strcmp(forced, algorithm.name) != 0 : !algorithm.suits(conv)) continue;
     const std::optional<int64_t> bytes = conv.empty() ? 0 : algorithm.workspace_bytes(*context, conv);
     if (bytes) return {algorithm, *bytes};
     if (forced) {

@@ -14,9 +14,6 @@ namespace {
 // Panels are a multiple of this wide, to suit vectors and tensor cores.
 constexpr int64_t kColumnMultiple = 64;
 
-// Less work than this many multiply-adds is not worth another lane.
-constexpr double kLaneWork = 1 << 18;
-
 Window whole(const Shape& shape) { return kernels::whole(shape[0], shape[1], shape[2], shape[3]); }
 Window flat(int64_t size) { return kernels::whole(1, 1, 1, size); }
 
@@ -71,7 +68,7 @@ class Matmul {
     const int64_t column_bytes = tall_rows * size_of(policy_.dtype) + short_rows * size_of(sum_dtype_);
 
     columns_ = std::max(policy_.bytes / column_bytes, policy_.min_columns);
-    columns_ = std::min({columns_, all_columns, kMatmulWorkspaceBudget / 2 / column_bytes});
+    columns_ = std::min({columns_, all_columns, kWorkspaceBudget / 2 / column_bytes});
     if (columns_ < all_columns && columns_ > kColumnMultiple) columns_ -= columns_ % kColumnMultiple;
     columns_ = std::max<int64_t>(columns_, 1);
 
@@ -79,10 +76,8 @@ class Matmul {
     tall_bytes_ = aligned(tall_rows * columns_, policy_.dtype);
     panel_bytes_ = tall_bytes_ + aligned(short_rows * columns_, sum_dtype_);
     sum_bytes_ = to_w ? aligned(conv.w.size, sum_dtype_) : 0;
-    const double worth =
-        std::min<double>(static_cast<double>(all_columns) * conv.w.size / kLaneWork, policy_.max_lanes);
-    lanes_ = std::min({static_cast<int64_t>(worth), all_columns / kColumnMultiple,
-                       kMatmulWorkspaceBudget / (panel_bytes_ + sum_bytes_)});
+    lanes_ = std::min({threads_worth(static_cast<double>(all_columns) * conv.w.size, policy_.max_lanes),
+                       all_columns / kColumnMultiple, kWorkspaceBudget / (panel_bytes_ + sum_bytes_)});
     lanes_ = std::max<int64_t>(lanes_, 1);
   }
 

@@ -5,10 +5,8 @@
 
 namespace kernels {
 
-// The workspace of `matmul` is at most this plus three times the size of w in its accumulator's dtype.
-constexpr int64_t kMatmulWorkspaceBudget = int64_t{256} << 20;
-
-// im2col and GEMM, a panel of columns at a time, on any back end. It applies to every convolution.
+// im2col and GEMM, a panel of columns at a time, on any back end. It applies to every convolution. Its
+// workspace is at most kWorkspaceBudget plus three times the size of w in its accumulator's dtype.
 ConvAlgorithm matmul_algorithm();
 
 }  // namespace kernels

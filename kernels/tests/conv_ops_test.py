@@ -7,12 +7,28 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 
-from devtest import TestCase, dtypes, instantiate_device_type_tests, onlyCUDA, parametrize, requires, slowTest, subtest
+from devtest import (
+    Checker,
+    Input,
+    Output,
+    TestCase,
+    Workspace,
+    dtypes,
+    instantiate_device_type_tests,
+    onlyCPU,
+    onlyCUDA,
+    parametrize,
+    requires,
+    slowTest,
+    subtest,
+)
 from kernels import ops
 
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 DIRECTIONS = ("forward", "backward_data", "backward_filter")
 MIB = 1 << 20
+# These apply to every shape that is tested here.
+OUR_ALGORITHMS = {"cpu": ["direct", "matmul"], "cuda": ["matmul"]}
 
 
 class Conv(NamedTuple):
@@ -51,6 +67,10 @@ CONVS = {
     "stride_skips_pixels": Conv((2, 2, 12, 13), (3, 2, 2, 2), 4, 1, 2),
     "one_output_pixel": Conv((1, 2, 5, 7), (1, 2, 3, 3), 1, 0, (2, 3)),
     "many_panels": Conv((3, 24, 30, 37), (20, 24, 3, 3), 1, 2, 2),
+    "many_filters_and_slices": Conv((3, 71, 9, 10), (85, 71, 3, 3), (1, 2), 1),
+    "one_deep_block": Conv((1, 601, 4, 5), (24, 601, 3, 3), 1, 1),
+    "tall_image": Conv((5, 3, 70, 50), (33, 3, 5, 2), 1, (9, 1), (2, 1)),
+    "large_filter": Conv((1, 2, 30, 31), (3, 2, 27, 29), 2, 5),
 }
 DILATED = CONVS["dilated"]
 
@@ -78,7 +98,7 @@ class TestConv2d(TestCase):
     @dtypes(*FLOATS)
     @parametrize("conv", [subtest(conv, name=name) for name, conv in CONVS.items()])
     def test_against_torch(self, device, dtype, conv):
-        for algorithm in {"matmul", None}:
+        for algorithm in [*OUR_ALGORITHMS[self.device_type], None]:
             for offset in (0, 1):
                 self.check(conv, device, dtype, algorithm, offset)
 
@@ -86,7 +106,41 @@ class TestConv2d(TestCase):
     def test_random_geometries(self, device, dtype):
         rng = random.Random(4)
         for _ in range(150):
-            self.check(random_conv(rng), device, dtype, "matmul")
+            conv = random_conv(rng)
+            for algorithm in OUR_ALGORITHMS[self.device_type]:
+                self.check(conv, device, dtype, algorithm)
+
+    @onlyCPU
+    @dtypes(*FLOATS)
+    @parametrize("direction", DIRECTIONS)
+    def test_direct_under_the_checker(self, device, dtype, direction):
+        conv = Conv((3, 19, 9, 11), (21, 19, 3, 2), (2, 1), (2, 1), (1, 2))
+        shapes = {"y": ops.conv2d_output_shape(*conv), "x": conv.x, "w": conv.w}
+        written = "yxw"[DIRECTIONS.index(direction)]
+        references = {
+            "y": lambda x, w: F.conv2d(x, w, None, *conv.options),
+            "x": lambda y, w: torch.nn.grad.conv2d_input(conv.x, w, y, *conv.options),
+            "w": lambda y, x: torch.nn.grad.conv2d_weight(x, conv.w, y, *conv.options),
+        }
+
+        def op(x, w, y, workspace):
+            ops.conv2d_into(x, w, y, *conv.options, "direct", direction=direction, workspace=workspace)
+
+        x, w, _ = conv.tensors(device, dtype)
+        size = ops.conv2d_workspace_bytes(x, w, *conv.options, "direct", direction=direction)
+        specs = {name: (Output if name == written else Input)(shape, dtype) for name, shape in shapes.items()}
+        result = Checker(op, references[written], device).check(**specs, workspace=Workspace(size), deterministic=True)
+        self.assertEmpty(result.refusals)
+
+    @onlyCPU
+    def test_heuristic_on_the_cpu(self, device):
+        x, w, _ = Conv((2, 3, 9, 9), (64, 3, 3, 3)).tensors(device, torch.float32)
+        picks = [ops.conv2d_heuristic(x, w, direction=direction) for direction in DIRECTIONS]
+        self.assertEqual(picks, ["direct", "matmul", "direct"])
+        long_line = torch.empty(1, 3, 3, 100_000)
+        self.assertEqual(ops.conv2d_heuristic(long_line, w), "matmul")
+        with self.assertRaisesRegex(NotImplementedError, "'direct' cannot compute"):
+            ops.conv2d(long_line, w, algorithm="direct")
 
     @onlyCUDA
     @requires("cudnn>=7500")
@@ -99,9 +153,9 @@ class TestConv2d(TestCase):
             self.check(DILATED, device, dtype, "cudnn", offset)
 
     def test_lists_algorithms(self, device):
-        expected = {"cpu": ["matmul"], "cuda": ["cudnn", "matmul"]}[self.device_type]
+        expected = {"cpu": ["direct", "matmul"], "cuda": ["cudnn", "matmul"]}[self.device_type]
         self.assertEqual(sorted(ops.conv2d_algorithms(device)), expected)
-        x, w, _ = DILATED.tensors(device, torch.float32)
+        x, w, _ = CONVS["many_panels"].tensors(device, torch.float32)
         self.assertEqual(ops.conv2d_heuristic(x, w), ops.conv2d_algorithms(device)[0])
         self.assertEqual(ops.conv2d(x, w, algorithm=" MatMul "), ops.conv2d(x, w, algorithm="matmul"))
 
@@ -115,8 +169,18 @@ class TestConv2d(TestCase):
     def test_nan_stays_in_its_windows(self, device):
         x, w, grad_y = DILATED.tensors(device, torch.float32)
         x[0, 1, 3, 2] = grad_y[1, 2, 3, 3] = math.nan
-        for actual, expected in zip(DILATED.results(x, w, grad_y), DILATED.expected(x, w, grad_y), strict=True):
-            self.assertEqual(actual.isnan().cpu(), expected.isnan())
+        expected = [each.isnan() for each in DILATED.expected(x, w, grad_y)]
+        for algorithm in [*OUR_ALGORITHMS[self.device_type], None]:
+            self.assertEqual([each.isnan().cpu() for each in DILATED.results(x, w, grad_y, algorithm)], expected)
+
+    @onlyCPU
+    @dtypes(*FLOATS)
+    def test_direct_multiplies_infinity_by_the_padding(self, device, dtype):
+        conv = Conv((3, 67, 5, 6), (18, 67, 3, 3), 1, 1)
+        x, w, grad_y = conv.tensors(device, dtype)
+        w[17, 66, 0, 1] = grad_y[2, 3, 0, 5] = math.inf
+        for actual, expected in zip(conv.results(x, w, grad_y, "direct"), conv.expected(x, w, grad_y), strict=True):
+            self.assertEqual((actual.isnan(), actual.isinf()), (expected.isnan(), expected.isinf()))
 
     def test_empty_sums_are_zero(self, device):
         for x, w in [
@@ -157,12 +221,13 @@ class TestConv2d(TestCase):
             ops.conv2d_into(x, w, y, *conv.options, "matmul", direction=direction, workspace=arena[: size - 1])
 
     @parametrize("direction", DIRECTIONS)
-    def test_matmul_workspace_is_bounded(self, device, direction):
+    def test_workspace_is_bounded(self, device, direction):
         w = torch.empty(512, 512, 3, 3, device=device)
         for shape in [(600, 512, 7, 7), (10**6, 512, 4096, 4096)]:
             x = torch.empty((), device=device).expand(shape)
-            size = ops.conv2d_workspace_bytes(x, w, 1, 2, 2, "matmul", direction=direction)
-            self.assertLessEqual(size, 256 * MIB + 3 * w.nbytes)
+            for algorithm in OUR_ALGORITHMS[self.device_type]:
+                size = ops.conv2d_workspace_bytes(x, w, 1, 2, 2, algorithm, direction=direction)
+                self.assertLessEqual(size, 256 * MIB + 3 * w.nbytes)
 
     @slowTest
     def test_backward_data_of_a_large_batch(self, device):

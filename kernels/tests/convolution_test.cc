@@ -8,9 +8,9 @@ const ConvolutionCase kDilated{{2, 8, 9, 12}, {16, 8, 3, 3}, {1, 1}, {2, 2}, {2,
 
 class Convolution : public testing::TestWithParam<std::tuple<int, Format>> {
  protected:
-  std::string heuristic() const {
-    const Tensor x(format, kDilated.x), w(format, kDilated.w), y(format, kDilated.y());
-    const KernelsConv2d conv = kDilated.with(x, w, y, direction);
+  std::string heuristic(const ConvolutionCase& sizes) const {
+    const Tensor x(format, sizes.x), w(format, sizes.w), y(format, sizes.y());
+    const KernelsConv2d conv = sizes.with(x, w, y, direction);
     KernelsConv2dPlan plan;
     return kernels_conv2d_plan(&context, &conv, nullptr, &plan) ? kernels_last_error() : plan.algorithm;
   }
@@ -51,13 +51,16 @@ TEST_P(Convolution, RandomGeometries) {
   for (int i = 0; i < 50 && !HasFailure(); ++i) random_convolution().check(context, format, direction, "matmul");
 }
 
-DEVTEST_ONLY_ON(Convolution.HeuristicPicksMatmul, "cpu");
-TEST_P(Convolution, HeuristicPicksMatmul) { EXPECT_EQ(heuristic(), "matmul"); }
+DEVTEST_ONLY_ON(Convolution.HeuristicPicksDirectForManyFilters, "cpu");
+TEST_P(Convolution, HeuristicPicksDirectForManyFilters) {
+  EXPECT_EQ(heuristic({{2, 16, 9, 12}, {16, 16, 3, 3}, {1, 1}, {2, 2}, {2, 2}}), "direct");
+  EXPECT_EQ(heuristic({{2, 3, 9, 12}, {3, 3, 3, 3}, {1, 1}, {2, 2}, {2, 2}}), "matmul");
+}
 
 DEVTEST_ONLY_ON(Cudnn, "cuda");
 DEVTEST_REQUIRES(Cudnn, "cudnn>=7500");
 
-TEST_P(Cudnn, HeuristicPicksIt) { EXPECT_EQ(heuristic(), "cudnn"); }
+TEST_P(Cudnn, HeuristicPicksIt) { EXPECT_EQ(heuristic(kDilated), "cudnn"); }
 
 TEST_P(Cudnn, Dilated) {
   for (const int offset : {0, 1}) kDilated.check(context, format, direction, "cudnn", offset);

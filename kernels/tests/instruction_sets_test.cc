@@ -67,7 +67,19 @@ TEST_P(InstructionSets, Loops) {
     EXPECT_TRUE(out.holds(generate(kSize, [&](int64_t i) { return std::max(left[i], -1.0) + 12 * left[i]; })));
     ASSERT_OK(kernels_reduce_max(&context, a, scalar, nullptr));
     EXPECT_TRUE(scalar.holds_only(9));
-    for (int i = 0; i < 30; ++i) random_convolution().check(context, format, i % 3, "matmul");
+  }
+}
+
+TEST_P(InstructionSets, Convolutions) {
+  for (const Format format : {kFloat32, kFloat64, kFloat16, kBfloat16}) {
+    for (const char* algorithm : {"direct", "matmul"}) {
+      for (int i = 0; i < 30; ++i) random_convolution().check(context, format, i % 3, algorithm);
+    }
+    // Tiles of every width, and the largest squares that are transposed.
+    for (const int64_t filters : {21, 41, 61}) {
+      const ConvolutionCase conv{{2, 17, 3, 7}, {filters, 17, 1, 2}, {1, 1}, {0, 1}, {1, 1}};
+      for (const int direction : {0, 1, 2}) conv.check(context, format, direction, "direct");
+    }
   }
 }
 

@@ -45,7 +45,7 @@ struct ThreadByThread final : KernelsBackend {
 };
 
 TEST(GpuThreads, ComputeEveryConvolution) {
-  for (const int64_t panel_bytes : {int64_t{1}, int64_t{3000}, kMatmulWorkspaceBudget}) {
+  for (const int64_t panel_bytes : {int64_t{1}, int64_t{3000}, kWorkspaceBudget}) {
     const ThreadByThread backend(panel_bytes);
     for (int i = 0; i < 300 && !HasFailure(); ++i) {
       random_convolution().check({&backend, nullptr}, kFloat32, i % 3, "matmul");

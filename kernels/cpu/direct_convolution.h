@@ -1,0 +1,14 @@
+#ifndef KERNELS_CPU_DIRECT_CONVOLUTION_H_
+#define KERNELS_CPU_DIRECT_CONVOLUTION_H_
+
+#include "kernels/shared/convolution.h"
+
+namespace kernels::cpu {
+
+// Multiplies pixels where they lie, with no im2col, and skips the padding. It applies unless one line of an image is
+// too long for its workspace.
+ConvAlgorithm direct_algorithm();
+
+}  // namespace kernels::cpu
+
+#endif  // KERNELS_CPU_DIRECT_CONVOLUTION_H_
