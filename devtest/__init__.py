@@ -7,6 +7,8 @@ so that the command line and the pytest plugin start without torch.
 import ast
 import importlib
 
+from devtest import this_process
+
 
 def _read_exports() -> dict[str, str]:
     with open(f"{__file__}i", "rb") as stub:
@@ -21,6 +23,8 @@ __all__ = sorted(_MODULE_OF)
 def __getattr__(name: str) -> object:
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'devtest' has no attribute {name!r}")
+    if _MODULE_OF[name].startswith("devtest.cases."):
+        this_process.import_torch()
     value = globals()[name] = getattr(importlib.import_module(_MODULE_OF[name]), name)
     return value
 

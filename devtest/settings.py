@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import hashlib
 import json
 import os
 import re
@@ -195,6 +196,11 @@ def use(settings: Settings) -> Settings:
     global _current
     _current = settings
     return settings
+
+
+def seed_for(name: str) -> int:
+    """The seed of the case or class of this name, in this run."""
+    return int.from_bytes(hashlib.blake2b(f"{current().seed}:{name}".encode(errors="replace"), digest_size=4).digest())
 
 
 def exact_filter(name: str) -> str:

@@ -1,5 +1,8 @@
 """What a runner has arranged in this process, and what is running in it: the state that the lower layers read."""
 
+import functools
+import gc
+
 is_selection_deferred = False
 """The runner wants to see every case before it applies the device and dtype flags."""
 
@@ -10,3 +13,16 @@ crash_log = 2
 """The file descriptor that gets the stack of a case that ends its process."""
 
 running_device: str | None = None
+
+
+@functools.cache
+def import_torch() -> None:
+    """Its objects live as long as the process, and each full collection would walk them all while cases are made."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        import torch  # noqa: F401
+    finally:
+        if was_collecting:
+            gc.freeze()
+            gc.enable()

@@ -1,15 +1,18 @@
 """A test as it is written, and one case of it."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import torch
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from devtest.cases.marks import Marks
 from devtest.hardware import registry
 from devtest.hardware.requirement import EVERY_DEVICE, Requirement
+
+if TYPE_CHECKING:
+    import torch
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,15 +39,13 @@ class Case(NamedTuple):
     """None if the test is not device-generic."""
     arguments: Mapping[str, Any]
     """All but the device."""
-    dtypes: tuple[torch.dtype, ...] = ()
+    dtype_names: tuple[str, ...] = ()
+    dtype: torch.dtype | None = None
+    """That of a Python case that has exactly one."""
 
     @property
     def home(self) -> str:
         return self.device or self.test.marks.home
-
-    @property
-    def dtype(self) -> torch.dtype | None:
-        return self.dtypes[0] if len(self.dtypes) == 1 else None
 
     @property
     def requirements(self) -> list[Requirement]:

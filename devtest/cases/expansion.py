@@ -13,8 +13,8 @@ import torch
 from devtest.cases import absl_parameters, pytorch_protocols
 from devtest.cases.case import Case, Test
 from devtest.cases.choice import Choice, Function
-from devtest.cases.marks import Axis, Decorator, DtypeVariant, Marks, class_marks, marks_of, wrapping
-from devtest.cases.variants import MAX_CASES
+from devtest.cases.marks import Axis, Decorator, Marks, class_marks, marks_of, wrapping
+from devtest.cases.variants import MAX_CASES, DtypeVariant
 from devtest.hardware import registry
 from devtest.hardware.requirement import EVERY_DEVICE
 from devtest.settings import UsageError
@@ -100,13 +100,15 @@ def expand(owner: type | None, name: str, function: Function, device: str | None
         if picks or variant is not function:
             shown = {**arguments, **_device_argument(test, device)}
             own = decorated(variant, *[each for pick in picks for each in pick(dict(shown))])
-        dtypes = _dtypes_among(arguments)
-        yield Case(stem + _suffix(device, dtypes) if device else stem, own, device, arguments, dtypes)
+        suffix, dtype_names, dtype = _ending(device, _dtypes_among(arguments))
+        yield Case(stem + suffix, own, device, arguments, dtype_names, dtype)
 
 
 @functools.cache
-def _suffix(device: str, dtypes: tuple[torch.dtype, ...]) -> str:
-    return "_".join(["", device, *map(dtype_name, dtypes)])
+def _ending(device: str | None, dtypes: tuple[torch.dtype, ...]) -> tuple[str, tuple[str, ...], torch.dtype | None]:
+    """The end of a case's name, and its last two fields."""
+    names = tuple(map(dtype_name, dtypes))
+    return "_".join(["", device, *names]) if device else "", names, dtypes[0] if len(dtypes) == 1 else None
 
 
 def _choices(axis: Axis, outer: Choice, owner: type | None, device: str | None) -> Iterable[Choice]:

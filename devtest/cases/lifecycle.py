@@ -24,7 +24,7 @@ class Running:
     def __init__(self, case: Case, name: str) -> None:
         self._settings, self._checked_sparse = torch_state.snapshot(), torch._C._check_sparse_tensor_invariants()
         self._outer, self._real_exit = (settings.running_case, this_process.running_device), os._exit
-        home, seed = case.home, torch_state.seed_for(name, settings.current().seed)
+        home, seed = case.home, settings.seed_for(name)
         settings.running_case, this_process.running_device = name, home
         os._exit = functools.partial(_exit_in_a_case, os._exit, os.getpid())
         try:

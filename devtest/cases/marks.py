@@ -1,13 +1,13 @@
 """The data that decorators record on a test or a class, and the skips that follow from it."""
 
+from __future__ import annotations
+
 import functools
 import inspect
 import unittest
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar, cast
-
-import torch
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from devtest import settings, this_process
 from devtest.cases import absl_parameters, pytorch_protocols
@@ -16,10 +16,14 @@ from devtest.cases.pytorch_protocols import Parametrizer
 from devtest.hardware import registry
 from devtest.hardware.requirement import EVERY_DEVICE, Requirement
 
+if TYPE_CHECKING:
+    import torch
+
+    from devtest.cases.variants import DtypeVariant
+
 __unittest = __tracebackhide__ = True
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
-DtypeVariant = torch.dtype | tuple[torch.dtype, ...]
 Axis = tuple[Choice, ...] | Parametrizer
 LateSkip = Callable[[str, tuple[Any, ...], Mapping[str, Any]], str | None]
 """Gives the reason to skip, from the device and the arguments of the call."""
@@ -53,7 +57,7 @@ class Marks:
     mistake: str = ""
     """What is wrong with a decorator's arguments, worded to follow the test's name."""
 
-    def __or__(self, inner: "Marks") -> "Marks":
+    def __or__(self, inner: Marks) -> Marks:
         if self is NO_MARKS or inner is NO_MARKS:
             return inner if self is NO_MARKS else self
         pairs = zip(vars(self).values(), vars(inner).values(), strict=True)

@@ -1,21 +1,13 @@
 """Which cases the user's flags ask for."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-import torch
-
-from devtest.cases import dtype_names
+from devtest.cases.case import Case
 from devtest.hardware import registry
 from devtest.settings import Settings, UsageError, unknown
-
-if TYPE_CHECKING:
-    from devtest.cases.case import Case
 
 
 def device_names(names: str | Iterable[str]) -> tuple[str, ...]:
@@ -31,6 +23,8 @@ def device_names(names: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def _torch_knows(name: str) -> bool:
+    import torch
+
     try:
         return name == "privateuse1" or torch.device(name).type == name
     except RuntimeError:
@@ -41,8 +35,9 @@ def _torch_knows(name: str) -> bool:
 class Selection:
     asked_devices: tuple[str, ...]
     unwanted_devices: tuple[str, ...]
-    wanted_dtypes: frozenset[torch.dtype]
-    unwanted_dtypes: frozenset[torch.dtype]
+    wanted_dtypes: frozenset[str]
+    """If it is empty, all are."""
+    unwanted_dtypes: frozenset[str]
     wanted_names: re.Pattern[str] | None
     unwanted_names: re.Pattern[str] | None
 
@@ -58,8 +53,8 @@ class Selection:
         """Like the dtype flag, the device flag leaves alone a case that has no such thing."""
         if (case.device or case.home != "cpu") and not self.allows_device(case.home):
             return False
-        dtypes = case.dtypes
-        return not dtypes or (self.unwanted_dtypes.isdisjoint(dtypes) and not self.wanted_dtypes.isdisjoint(dtypes))
+        names, wanted = case.dtype_names, self.wanted_dtypes
+        return self.unwanted_dtypes.isdisjoint(names) and not (wanted and names and wanted.isdisjoint(names))
 
     def allows_names(self, names: Iterable[str]) -> bool:
         """Whether the filters select a case that goes by these names."""
@@ -81,10 +76,18 @@ def of(settings: Settings) -> Selection:
     return Selection(
         tuple(asked),
         unwanted,
-        *dtype_names.parse(settings.dtypes),
+        *_dtypes(settings.dtypes),
         _pattern([word for word in settings.filters if not word.startswith("-")]),
         _pattern([word[1:] for word in settings.filters if word.startswith("-") and word != "-"]),
     )
+
+
+def _dtypes(words: Sequence[str]) -> tuple[frozenset[str], frozenset[str]]:
+    if not words:
+        return frozenset(), frozenset()
+    from devtest.cases import dtype_words
+
+    return dtype_words.parse(words)
 
 
 def _pattern(words: Sequence[str]) -> re.Pattern[str] | None:

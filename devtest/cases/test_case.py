@@ -157,7 +157,7 @@ def _seed_class_set_up(cls: type[TestCase]) -> None:
 
     @functools.wraps(set_up)
     def seeded(running_class: type) -> None:
-        torch_state.seed_all(torch_state.seed_for(running_class.__name__, settings.current().seed))
+        torch_state.seed_all(settings.seed_for(running_class.__name__))
         set_up(running_class)
 
     seeded.is_seeded = True  # type: ignore[attr-defined]

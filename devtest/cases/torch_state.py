@@ -1,7 +1,6 @@
 """The process-wide state that a case must neither inherit nor leave behind: random streams and torch's settings."""
 
 import functools
-import hashlib
 import operator
 import random
 from collections.abc import Callable
@@ -11,10 +10,6 @@ import numpy as np
 import torch
 
 _C: Any = torch._C
-
-
-def seed_for(name: str, run_seed: int) -> int:
-    return int.from_bytes(hashlib.blake2b(f"{run_seed}:{name}".encode(errors="replace"), digest_size=4).digest())
 
 
 def seed_all(seed: int) -> None:

@@ -9,7 +9,7 @@ import torch
 
 from devtest.cases import pytorch_protocols
 from devtest.cases.choice import Choice
-from devtest.cases.marks import Decorator, DtypeVariant, Marks, mark
+from devtest.cases.marks import Decorator, Marks, mark
 from devtest.cases.selection import device_names
 from devtest.hardware.requirement import EVERY_DEVICE
 from devtest.settings import UsageError
@@ -18,6 +18,7 @@ from devtest.tensors.formats import dtype_name
 MAX_CASES = 250_000
 """Of one test on one device."""
 
+DtypeVariant = torch.dtype | tuple[torch.dtype, ...]
 Dtypes = torch.dtype | Sequence[torch.dtype] | set[torch.dtype] | frozenset[torch.dtype]
 
 

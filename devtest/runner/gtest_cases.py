@@ -6,8 +6,6 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
-
 from devtest.cases import selection
 from devtest.cases.case import Case, Test
 from devtest.cases.marks import NO_MARKS, Marks
@@ -15,31 +13,33 @@ from devtest.hardware import registry
 from devtest.hardware.requirement import EVERY_DEVICE
 from devtest.runner.planning import Entry, entry
 from devtest.settings import UsageError, unknown
-from devtest.tensors.formats import dtype_name
 
 # As the compiler spells a TYPED_TEST's type.
 _CPP_TYPES = {
-    "float": torch.float32,
-    "double": torch.float64,
-    "__half": torch.float16,
-    "_Float16": torch.float16,
-    "__nv_bfloat16": torch.bfloat16,
-    "__nv_fp8_e4m3": torch.float8_e4m3fn,
-    "__nv_fp8_e5m2": torch.float8_e5m2,
-    "bool": torch.bool,
-    "signed char": torch.int8,
-    "unsigned char": torch.uint8,
-    "short": torch.int16,
-    "unsigned short": torch.uint16,
-    "int": torch.int32,
-    "unsigned int": torch.uint32,
-    "long": torch.int64,
-    "unsigned long": torch.uint64,
-    "std::complex<float>": torch.complex64,
-    "std::complex<double>": torch.complex128,
+    "float": "float32",
+    "double": "float64",
+    "__half": "float16",
+    "_Float16": "float16",
+    "__nv_bfloat16": "bfloat16",
+    "__nv_fp8_e4m3": "float8_e4m3fn",
+    "__nv_fp8_e5m2": "float8_e5m2",
+    "bool": "bool",
+    "signed char": "int8",
+    "unsigned char": "uint8",
+    "short": "int16",
+    "unsigned short": "uint16",
+    "int": "int32",
+    "unsigned int": "uint32",
+    "long": "int64",
+    "unsigned long": "uint64",
+    "std::complex<float>": "complex64",
+    "std::complex<double>": "complex128",
 }
-_DTYPES = {dtype_name(each): each for each in vars(torch).values() if isinstance(each, torch.dtype)}
-_DTYPE_IN_NAME = re.compile(rf"(?<![a-z0-9])(?:{'|'.join(sorted(_DTYPES, key=len, reverse=True))})(?![a-z0-9])")
+# torch's names, spelt out because importing it would take longer than most programs run.
+_DTYPE_IN_NAME = re.compile(
+    r"(?<![a-z0-9])(?:bool|u?int(?:[1-8]|16|32|64)|qint(?:8|32)|quint(?:8|4x2|2x4)|bfloat16|float(?:16|32|64)"
+    r"|float8_e\dm\d(?:fnuz|fnu|fn)?|float4_e2m1fn_x2|bcomplex32|complex(?:32|64|128))(?![a-z0-9])"
+)
 
 
 class Listed(NamedTuple):
@@ -56,12 +56,12 @@ class Listed(NamedTuple):
         return f"{self.suite.split('/')[-2 if self.type_parameter else -1]}.{self.name.partition('/')[0]}"
 
     @property
-    def dtypes(self) -> tuple[torch.dtype, ...]:
+    def dtypes(self) -> tuple[str, ...]:
         """Its type, or else the dtypes that the names of its parameters hold."""
         if self.type_parameter in _CPP_TYPES:
             return (_CPP_TYPES[self.type_parameter],)
         parameters = self.suite.rpartition("/")[2] if self.type_parameter else self.name.partition("/")[2]
-        return tuple(_DTYPES[name] for name in _DTYPE_IN_NAME.findall(parameters.lower()))
+        return tuple(_DTYPE_IN_NAME.findall(parameters.lower()))
 
 
 class Mark(NamedTuple):

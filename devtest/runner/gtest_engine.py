@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from devtest import settings
-from devtest.cases import torch_state
 from devtest.runner import gtest_cases, gtest_program, processes
 from devtest.runner.journal import CaseId, Ended, Result, Status
 from devtest.runner.planning import Entry
@@ -138,7 +137,7 @@ class _Run:
         self._blame_fixture()
         self._running, self._started_at = each, time.perf_counter()
         if each:
-            self._program.reply = torch_state.seed_for(str(each.id), settings.current().seed)
+            self._program.reply = settings.seed_for(str(each.id))
             self._recorder.start(each)
 
     def _result(self, case: CaseId, bad: Status) -> Result:

@@ -1,21 +1,16 @@
 """Takes the GPU slots that this process needs, and keeps its cases to them."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from devtest import settings
+from devtest.cases.case import Case
 from devtest.hardware import registry
 from devtest.hardware.cuda import CudaBackend
 from devtest.hardware.driver import VisibleGpu
 from devtest.hardware.requirement import Requirement, gpus_needed, needs_whole_gpus
 from devtest.runner import slots
 from devtest.settings import Target
-
-if TYPE_CHECKING:
-    from devtest.cases.case import Case
 
 Release = Callable[[], None]
 

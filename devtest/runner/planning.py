@@ -13,7 +13,6 @@ from devtest.hardware import registry
 from devtest.runner import routing
 from devtest.runner.journal import CaseId, Planned
 from devtest.settings import Settings, Target, UsageError
-from devtest.tensors.formats import dtype_name
 
 
 class Entry(NamedTuple):
@@ -24,7 +23,7 @@ class Entry(NamedTuple):
 
 
 def entry(file: str, group: str, case: Case, handle: object, name: str = "") -> Entry:
-    dtype = "_".join(map(dtype_name, case.dtypes))
+    dtype = "_".join(case.dtype_names)
     return Entry(CaseId(file, group, name or case.name, case.test.source_name, case.home, dtype), case, handle)
 
 

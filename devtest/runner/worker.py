@@ -8,14 +8,16 @@ import sys
 import time
 import traceback
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 
 from absl import app, flags
 
 from devtest import settings, this_process
-from devtest.runner import exiting, leasing
+from devtest.cases import selection
+from devtest.runner import exiting, leasing, routing
 from devtest.runner.journal import CaseId, Ended, Journal, Refused, Started
+from devtest.runner.recorder import Recorder
 from devtest.settings import UsageError
 
 is_importing = False
@@ -47,11 +49,10 @@ def work(sources: Sequence[str | ModuleType], arguments: Sequence[str], journal:
 
 
 def _run(sources: Sequence[str | ModuleType], arguments: Sequence[str], journal: Journal, stacks: int | None) -> Ended:
-    global is_importing
-    from devtest.cases import selection
-    from devtest.runner import loading, routing, styles, unittest_engine
-    from devtest.runner.recorder import Recorder
-
+    files = [each if isinstance(each, str) else getattr(each, "__file__", "") for each in sources]
+    is_gtest = files[0].endswith(".bin")
+    if not is_gtest:
+        this_process.import_torch()
     if stacks is not None:
         this_process.crash_log, this_process.is_supervised = stacks, True
     this_process.is_selection_deferred = True
@@ -65,24 +66,33 @@ def _run(sources: Sequence[str | ModuleType], arguments: Sequence[str], journal:
             faulthandler.enable(stacks)
 
     recorder = Recorder(journal)
-    files = [each if isinstance(each, str) else getattr(each, "__file__", "") for each in sources]
-    is_importing = True
-    if files[0].endswith(".bin"):
+    if is_gtest:
         from devtest.runner import gtest_engine
 
         gtest_engine.run(files[0], arguments, parse_flags, recorder)
-    elif any(map(styles.is_pytest_style, files)):
+    else:
+        _run_python(sources, files, parse_flags, recorder)
+    return recorder.end or Ended()
+
+
+def _run_python(
+    sources: Sequence[str | ModuleType], files: Sequence[str], parse_flags: Callable[[], None], recorder: Recorder
+) -> None:
+    global is_importing
+    from devtest.runner import loading, styles, unittest_engine
+
+    is_importing = True
+    if any(map(styles.is_pytest_style, files)):
         from devtest.runner import pytest_engine
 
         pytest_engine.run(files, parse_flags, recorder)
-    else:
-        modules = [loading.import_file(each) if isinstance(each, str) else each for each in sources]
-        is_importing = False
-        parse_flags()
-        entries = recorder.plan(loading.find_cases(modules), sum(map(loading.count_absent, modules), Counter()))
-        gc.freeze()
-        unittest_engine.run(entries, recorder)
-    return recorder.end or Ended()
+        return
+    modules = [loading.import_file(each) if isinstance(each, str) else each for each in sources]
+    is_importing = False
+    parse_flags()
+    entries = recorder.plan(loading.find_cases(modules), sum(map(loading.count_absent, modules), Counter()))
+    gc.freeze()
+    unittest_engine.run(entries, recorder)
 
 
 def _parse_remaining_flags(arguments: Sequence[str]) -> None:

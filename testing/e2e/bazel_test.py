@@ -189,14 +189,14 @@ def test_a_timeout_keeps_the_finished_results(workspace):
 
 
 BAD_RULES = {
-    'devices = ["cdua"]': 'unknown device "cdua" in devices. Choose from: cpu, cuda, meta.',
+    'devices = ["cdua"]': 'unknown device "cdua" in devices. Choose from: cpu, cuda, meta, lazy.',
     "devices = []": "devices is empty",
     'requires = "magma"': "requires is a list of strings",
     'requires = ["magam"]': "unknown requirement 'magam'. Choose from: cuda, cudnn,",
     'split_by = ["cudnn>=9100"]': "as in 9.1",
     'split_by = ["cudnn", "cudnn>=9.1"]': 'put it before "cudnn"',
     'split_by = ["cudnn"], requires = ["cudnn>=8"]': "every target already requires",
-    'size = {"gpu": "small"}': 'unknown device "gpu" in size. Choose from: cpu, cuda, meta, default.',
+    'size = {"gpu": "small"}': 'unknown device "gpu" in size. Choose from: cpu, cuda, meta, lazy, default.',
     'size = {"cuda": "tiny"}': "Choose from: small, medium, large, enormous.",
     "shard_count = 0": "a number from 1 to 50",
     'imports = {"cpu": []}': "These can: args, data, deps",

@@ -179,6 +179,12 @@ def test_a_rules_own_filter_must_select_a_case(run, flag):
     assert (result.returncode, outcomes) == (0, {"Draws": "passed"})
 
 
+def test_a_cpu_program_runs_without_torch(run, tmp_path):
+    (tmp_path / "torch.py").write_text("raise ImportError('it takes longer than the cases do')")
+    result, outcomes = run("--test_filter=Typed/0.*:Bad.Fails")
+    assert "1 passed, 1 failed" in result.stdout and outcomes["RoundTrip"] == "passed", result.stdout
+
+
 def test_list_and_slow(run):
     result, outcomes = run("--test_list", "--test_filter=Typed.*:Plain.Slow", "--test_dtypes=float", "--test_slow")
     assert (result.stdout.splitlines()[1:], outcomes) == (["Typed/0.RoundTrip", "Plain.Slow"], {})

@@ -3,22 +3,29 @@ import torch
 
 from devtest.runner.gtest_cases import Listed, Mark, entries, filters_from
 from devtest.settings import UsageError
+from devtest.tensors.formats import dtype_name
 
 
 @pytest.mark.parametrize(
     ("listed", "source", "dtypes"),
     [
         (("Float32", "Int8", ""), "Float32.Int8", ()),
-        (("All/Gemm", "Runs/nt_bfloat16", ""), "Gemm.Runs", (torch.bfloat16,)),
-        (("Cast", "Runs/Float16_float8_e4m3fn", ""), "Cast.Runs", (torch.float16, torch.float8_e4m3fn)),
+        (("All/Gemm", "Runs/nt_bfloat16", ""), "Gemm.Runs", ("bfloat16",)),
+        (("Cast", "Runs/Float16_float8_e4m3fn", ""), "Cast.Runs", ("float16", "float8_e4m3fn")),
         (("Draw", "Runs/point8", ""), "Draw.Runs", ()),
-        (("Sum/0", "Runs", "__half"), "Sum.Runs", (torch.float16,)),
-        (("All/Sum/uint8", "Runs", "mine::Byte"), "Sum.Runs", (torch.uint8,)),
+        (("Sum/0", "Runs", "__half"), "Sum.Runs", ("float16",)),
+        (("All/Sum/uint8", "Runs", "mine::Byte"), "Sum.Runs", ("uint8",)),
     ],
 )
 def test_source_and_dtypes(listed, source, dtypes):
     test = Listed(*listed, "a.cc")
     assert (test.source, test.dtypes) == (source, dtypes)
+
+
+def test_every_dtype_that_holds_values_is_found_in_a_name():
+    names = {dtype_name(each) for each in vars(torch).values() if isinstance(each, torch.dtype)}
+    names = sorted(name for name in names if not name.startswith("bits"))
+    assert [Listed("A", f"Runs/big_{name}_t", "", "a.cc").dtypes for name in names] == [(name,) for name in names]
 
 
 TESTS = [Listed("All/A", "One/0", "", "a.cc"), Listed("All/A", "Two/0", "", "a.cc"), Listed("B", "One", "", "a.cc")]

@@ -26,13 +26,13 @@ _HOLDS_NO_VALUES = r"bit.*|u?int[1-7]"
 
 
 @functools.cache
-def _meanings() -> dict[str, frozenset[torch.dtype]]:
-    single = {name.lower(): value for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
+def _meanings() -> dict[str, frozenset[str]]:
+    single = {name.lower(): dtype_name(value) for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
     single |= {short: single[name] for name, shorts in _SHORT.items() for short in shorts.split()}
     every = frozenset(single.values())
 
-    def starting(*prefixes: str) -> frozenset[torch.dtype]:
-        return frozenset(dtype for dtype in every if dtype_name(dtype).startswith(prefixes))
+    def starting(*prefixes: str) -> frozenset[str]:
+        return frozenset(name for name in every if name.startswith(prefixes))
 
     groups = {
         "all": every,
@@ -48,15 +48,15 @@ def _meanings() -> dict[str, frozenset[torch.dtype]]:
     return {name: frozenset([dtype]) for name, dtype in single.items()} | groups
 
 
-def _meaning(word: str) -> frozenset[torch.dtype]:
+def _meaning(word: str) -> frozenset[str]:
     name = word.lower().removeprefix("torch.")
     if name not in _meanings():
         raise unknown("dtype", name, sorted(each for each in _meanings() if not re.fullmatch(_HOLDS_NO_VALUES, each)))
     return _meanings()[name]
 
 
-def parse(words: Sequence[str]) -> tuple[frozenset[torch.dtype], frozenset[torch.dtype]]:
-    """The dtypes that `words` ask for (all, if they name none), and those that they leave out with a "-"."""
-    wanted = [_meaning(word) for word in words if not word.startswith("-")] or [_meanings()["all"]]
+def parse(words: Sequence[str]) -> tuple[frozenset[str], frozenset[str]]:
+    """By torch's names: the dtypes that `words` ask for, and those that they leave out with a "-"."""
+    wanted = [_meaning(word) for word in words if not word.startswith("-")]
     left_out = [_meaning(word[1:]) for word in words if word.startswith("-")]
     return frozenset().union(*wanted), frozenset().union(*left_out)
