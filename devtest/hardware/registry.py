@@ -109,11 +109,14 @@ def is_broken_after(device: str) -> bool:
 def shortfall(requirements: Iterable[Requirement]) -> str | None:
     """What the first requirement that this machine does not meet needs, and what was found instead."""
     for each in requirements:
-        found = fact(each.fact)
-        if not each.holds_for(found):
+        if unmet := unmet_by(each, fact(each.fact)):
             why = each.device_needed and problem(each.device_needed)
-            return f"requires {each}, found {describe(each.fact, found)}" + (f": {why}" if why else "")
+            return f"{unmet}: {why}" if why else unmet
     return None
+
+
+def unmet_by(wanted: Requirement, found: FactValue) -> str | None:
+    return None if wanted.holds_for(found) else f"requires {wanted}, found {describe(wanted.fact, found)}"
 
 
 def describe(name: str, found: FactValue) -> str:

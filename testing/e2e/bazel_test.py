@@ -4,12 +4,15 @@ import json
 import random
 import shutil
 import uuid
+from itertools import combinations
 from pathlib import Path
 
 import pytest
 
 from devtest import UsageError
-from devtest.hardware import registry
+from devtest.cli.bundling import manifest
+from devtest.cli.bundling.runtime import schedule, selection
+from devtest.hardware import profile, registry
 from testing.e2e import processes
 from testing.e2e.workspace import Workspace
 
@@ -243,6 +246,31 @@ def test_starlark_and_python_agree_on_random_requirements(workspace):
 
     assert from_starlark == list(map(from_python, texts))
     assert sum(map(bool, from_starlark)) > 100
+
+
+@pytest.mark.parametrize(
+    "machine",
+    [
+        profile.load(PROFILES / "h100.json"),
+        profile.load(PROFILES / "t4_without_magma.json"),
+        profile.Profile({"gpus": 0, "lapack": False}, details={"cuda_problem": "there is none"}),
+    ],
+)
+def test_a_bundle_skips_and_throttles_as_bazel_does(workspace, machine):
+    words = ["gpu", "gpus>=2", "gpus>=3", "sm>=80", "gpu_memory>=16GB", "not gpu_memory>=16GB", "not magma", "lapack"]
+    rows = [(list(needs), alone) for count in (0, 1, 2) for needs in combinations(words, count) for alone in (0, 1)]
+    rule = 'py_device_test(name = "t%d" % n, srcs = ["a.py"], requires = row[0], exclusive_gpu = row[1])'
+    files = {"agree/BUILD": f"{LOAD}[{rule} for n, row in enumerate({json.dumps(rows)})]"}
+    stored = f"agree/{uuid.uuid4()}.json"
+    processes.write(workspace.folder, {**files, stored: machine.to_json()})
+    found = workspace.attributes("//agree:all", f"--repo_env=DEVTEST_HARDWARE={stored}")
+    assert len(found) == 2 * len(rows)
+    for name, rule in found.items():
+        target = manifest.Target(name, rule["tags"], "program", env=rule["env"])
+        is_skipped = "unmet_requirement" in str(rule["target_compatible_with"])
+        share = sum(float(tag.rpartition(":")[2]) for tag in rule["tags"] if tag.startswith("resources:"))
+        ours = bool(selection.skip_reason(target, machine)), schedule.share_of(target, 1, 4, machine).gpus
+        assert ours == (is_skipped, share), rule["env"]
 
 
 def test_a_bad_profile_is_refused(workspace):

@@ -1,4 +1,4 @@
-# Installs pinned tools into a cache outside the checkout. Sourced by tools/bazel and tools/check.
+# Installs pinned tools into a cache outside the checkout. Sourced by tools/bazel, tools/lint and tools/python.
 
 ROOT=$(cd "${BASH_SOURCE[0]%/*}/../.." && pwd)
 PINS=$ROOT/tools/pins

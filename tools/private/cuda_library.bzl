@@ -4,6 +4,7 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load(":cuda_architectures.bzl", "gencode_flags")
+load(":cuda_config.bzl", "needs_config_cuda")
 load(":cuda_toolkit.bzl", "CudaToolkitInfo")
 load(":flags.bzl", "FlagInfo")
 
@@ -11,13 +12,6 @@ _CC_TOOLCHAIN = Label("@bazel_tools//tools/cpp:toolchain_type")
 _MODE_FLAGS = {"dbg": ["-g", "-G"], "fastbuild": [], "opt": ["-O3", "-DNDEBUG"]}
 _HEADER_ATTRIBUTES = ["hdrs", "include_prefix", "includes", "strip_include_prefix", "textual_hdrs"]
 _HELPER_ATTRIBUTES = ["compatible_with", "exec_compatible_with", "features", "testonly"]
-
-def needs_config_cuda():
-    """A `target_compatible_with` that makes a target SKIPPED without --config=cuda."""
-    return select({
-        Label("//tools:cuda_enabled"): [],
-        "//conditions:default": [Label("//tools:needs_config_cuda")],
-    })
 
 def _escaped(text, specials):
     return "".join(["\\" + char if char in specials else char for char in text.elems()])

@@ -1,6 +1,6 @@
 """Wraps the CUDA toolkit that DEVTEST_CUDA_HOME names: NVIDIA's wheels or a system installation."""
 
-load(":installed_files.bzl", "BUILD_HEADER", "find", "home", "missing")
+load(":installed_files.bzl", "BUILD_HEADER", "find", "missing", "named_path")
 
 _TOOLKIT = """\
 load({toolkit_bzl}, "cuda_toolkit")
@@ -53,7 +53,7 @@ def _library(ctx, name, folders, deps, fix):
     return _LIBRARY.format(name = name, rpath = repr(rpath), deps = repr(deps))
 
 def _cudnn(ctx, cuda):
-    named = home(ctx, "DEVTEST_CUDNN_HOME")
+    named = named_path(ctx, "DEVTEST_CUDNN_HOME")
     homes = [named] if named else [cuda, cuda.dirname.get_child("cudnn")]
     multiarch = {"amd64": "x86_64"}.get(ctx.os.arch, ctx.os.arch) + "-linux-gnu"
     fix = "set DEVTEST_CUDNN_HOME to the folder that holds cuDNN's include and lib (/usr for a system package)."
@@ -97,7 +97,7 @@ def _absent(ctx, cause):
     ] + ['alias(name = "%s", actual = ":cudart")' % name for name in _LIBRARIES + ["cudnn"]]
 
 def _cuda_repository_impl(ctx):
-    cuda = home(ctx, "DEVTEST_CUDA_HOME")
+    cuda = named_path(ctx, "DEVTEST_CUDA_HOME")
     if not cuda:
         targets = _absent(ctx, "DEVTEST_CUDA_HOME is not set")
     elif "nvcc" not in [file.basename for file in find(ctx, [cuda.get_child("bin")], "nvcc")]:

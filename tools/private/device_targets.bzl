@@ -1,11 +1,10 @@
 """Expands one device test into its targets. Python's and gtest's macros share this."""
 
 load("@devtest_hardware//:machine.bzl", "MACHINE")
+load(":cuda_config.bzl", "needs_config_cuda")
 load(":device_attributes.bzl", "attributes_for", "checked_devices", "checked_requirements", "refuse", "selection_in")
-load(":requirement.bzl", "binds", "gpus_needed", "holds_for", "implies", "parse", "suffix_of", "tags_of")
+load(":requirement.bzl", "binds", "gpus_needed", "holds_for", "implies", "needs_whole_gpus", "parse", "suffix_of", "tags_of")
 
-_CUDA_ENABLED = Label("//tools:cuda_enabled")
-_NEEDS_CONFIG_CUDA = Label("//tools:needs_config_cuda")
 _FINGERPRINT = Label("@devtest_hardware//:fingerprint.json")
 _UNMET = {fact: Label("@devtest_hardware//:unmet_requirement_" + fact) for fact in MACHINE.terms}
 _GPU = parse("gpu", MACHINE.terms)
@@ -19,9 +18,7 @@ def _compatibility(device, needs, gpus):
     """A target whose device is absent is not skipped: it runs and fails, so that a lost GPU is never green."""
     is_judged = MACHINE.facts != None and device not in MACHINE.absent_devices and (_GPU_COUNT or not gpus)
     unmet = {_UNMET[each.fact]: None for each in needs if is_judged and not holds_for(each, MACHINE.facts.get(each.fact))}
-    if not gpus:
-        return unmet.keys()
-    return select({_CUDA_ENABLED: unmet.keys(), "//conditions:default": [_NEEDS_CONFIG_CUDA]})
+    return needs_config_cuda(unmet.keys()) if gpus else unmet.keys()
 
 def _pool_properties(device, needs, gpus):
     """Those of the first pool that fits. `test.` keeps compiling and linking off it."""
@@ -35,7 +32,7 @@ def _throttle(needs, gpus, exclusive):
     """A tag by which Bazel starts no more GPU tests than there are slots, since waiting for one spends the timeout."""
     if not (gpus and _GPU_COUNT and MACHINE.gpu_slots):
         return []
-    is_alone = exclusive or any([each.fact == "gpu_memory" and each.low and not each.negated for each in needs])
+    is_alone = exclusive or needs_whole_gpus(needs)
     millionths = min(gpus, _GPU_COUNT) * 1000000 // (_GPU_COUNT * (1 if is_alone else MACHINE.gpu_slots))
     return ["resources:devtest_gpus:%d.%s" % (millionths // 1000000, str(1000000 + millionths % 1000000)[1:])]
 

@@ -1,6 +1,6 @@
 """googletest: the installation that DEVTEST_GTEST_HOME names, or else Google's sources."""
 
-load(":installed_files.bzl", "BUILD_HEADER", "find", "home", "missing")
+load(":installed_files.bzl", "BUILD_HEADER", "find", "missing", "named_path")
 
 # The version that tools/pins/gtest.txt installs.
 _VERSION = "1.14.0"
@@ -40,7 +40,7 @@ def _installed(ctx, prefix):
     return _LIBRARY.format(srcs = ["lib/*"], hdrs = ["include/**/*.h"], includes = ["include"])
 
 def _gtest_repository_impl(ctx):
-    prefix = home(ctx, "DEVTEST_GTEST_HOME")
+    prefix = named_path(ctx, "DEVTEST_GTEST_HOME")
     ctx.file("BUILD.bazel", BUILD_HEADER + (_installed(ctx, prefix) if prefix else _downloaded(ctx)))
 
 gtest_repository = repository_rule(

@@ -1,5 +1,6 @@
 """@devtest_hardware: the machine that Bazel plans for, and a fingerprint that keys cached results."""
 
+load(":installed_files.bzl", "named_path")
 load(":python_repository.bzl", "find_python")
 load(":requirement.bzl", "BUILT_IN_TERMS", "implies", "parse")
 
@@ -61,11 +62,10 @@ def _doctor(ctx, python, arguments, plugins):
 
 def _profile(ctx, python, stored, has_torch):
     if stored:
-        path = ctx.workspace_root.get_child(ctx.getenv("HOME", "~") + stored[1:] if stored.startswith("~/") else stored)
-        ctx.watch(path)
+        ctx.watch(stored)
 
         # Python checks it, so that its format is read in one place.
-        return _doctor(ctx, python, ["--profile", path], [])
+        return _doctor(ctx, python, ["--profile", stored], [])
     if not has_torch:
         # torch comes from runfiles, which cannot be asked now: nothing is skipped, and each test checks for itself.
         return {"details": {}, "devices": [], "facts": None, "requirements": {}}
@@ -92,7 +92,7 @@ def _hardware_repository_impl(ctx):
     python = find_python(ctx)
     packages = _watch_python(ctx, python)
     driver = _watch_driver(ctx)
-    stored = ctx.getenv("DEVTEST_HARDWARE", "").strip()
+    stored = named_path(ctx, "DEVTEST_HARDWARE")
     profile = _profile(ctx, python, stored, packages["has_torch"] and ctx.attr.use_existing_python)
     terms = BUILT_IN_TERMS | profile["requirements"]
     devices = _BUILT_IN_DEVICES + profile["devices"]
@@ -103,7 +103,7 @@ def _hardware_repository_impl(ctx):
         "devices": devices,
         "facts": profile["facts"],
         "gpu_slots": _gpu_slots(ctx),
-        "is_stored": bool(stored),
+        "is_stored": stored != None,
         "plugin_modules": [_plugin_module(Label(plugin)) for plugin in ctx.attr.plugins],
         "plugins": ctx.attr.plugins,
         "pools": pools,

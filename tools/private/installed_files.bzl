@@ -1,4 +1,4 @@
-"""What the repositories that wrap an installed library have in common."""
+"""How repositories find what is installed on this machine, and say what is not."""
 
 _MISSING = """\
 genrule(
@@ -20,10 +20,14 @@ load("@rules_cc//cc:defs.bzl", "cc_import", "cc_library")
 package(default_visibility = ["//visibility:public"])
 """
 
-def home(ctx, variable):
-    """The folder that an environment variable names, or None if it is unset."""
+def typed_path(ctx, text):
+    """A path as it is typed: absolute, from the workspace, or with a `~` that no shell has expanded."""
+    return ctx.workspace_root.get_child(ctx.getenv("HOME", "~") + text[1:] if text.startswith("~/") else text)
+
+def named_path(ctx, variable):
+    """What an environment variable names, or None if it is unset."""
     value = ctx.getenv(variable, "").strip()
-    return ctx.workspace_root.get_child(value) if value else None
+    return typed_path(ctx, value) if value else None
 
 def find(ctx, folders, prefix):
     """The files whose names start with `prefix`, from the first folder that has any.

@@ -1,6 +1,6 @@
 """Wraps the scipy-openblas64 wheel that tools/bazel unpacks. Only //kernels uses it."""
 
-load(":installed_files.bzl", "BUILD_HEADER", "find", "home", "missing")
+load(":installed_files.bzl", "BUILD_HEADER", "find", "missing", "named_path")
 
 _LIBRARY = """\
 cc_library(
@@ -12,7 +12,7 @@ cc_library(
 """
 
 def _openblas_repository_impl(ctx):
-    openblas = home(ctx, "DEVTEST_OPENBLAS_HOME")
+    openblas = named_path(ctx, "DEVTEST_OPENBLAS_HOME")
     libraries = find(ctx, [openblas.get_child("lib")], "libscipy_openblas64") if openblas else []
     if libraries:
         ctx.symlink(libraries[0], "lib/" + libraries[0].basename)

@@ -1,5 +1,7 @@
 """A Python toolchain over an existing environment, so that torch needs no runfiles."""
 
+load(":installed_files.bzl", "typed_path")
+
 _RUNTIME = """\
 load("@rules_python//python:defs.bzl", "py_runtime", "py_runtime_pair")
 
@@ -74,10 +76,8 @@ def find_python(ctx):
       Its absolute path, past any shim.
     """
     name = ctx.getenv("DEVTEST_PYTHON", "").strip()
-    if name.startswith("~/"):
-        name = ctx.getenv("HOME", "~") + name[1:]
     if "/" in name:
-        name = str(ctx.workspace_root.get_child(name))
+        name = str(typed_path(ctx, name))
     else:
         ctx.getenv("PATH")
     return _ask(ctx, name or "python3", "import sys; print(sys.executable)")

@@ -1,7 +1,9 @@
 """The repositories that devtest's rules need, for WORKSPACE and MODULE.bazel alike."""
 
+load(":cuda_repository.bzl", "cuda_repository")
+load(":gtest_repository.bzl", "gtest_repository")
 load(":hardware_repository.bzl", "hardware_repository")
-load(":native_repositories.bzl", "native_repositories")
+load(":openblas_repository.bzl", "openblas_repository")
 load(":python_repository.bzl", "python_repository")
 
 def repositories(plugins, pools, **hardware):
@@ -12,7 +14,9 @@ def repositories(plugins, pools, **hardware):
       pools: a list of (device or requirement, execution properties).
       **hardware: other attributes of hardware_repository.
     """
-    native_repositories()
+    cuda_repository(name = "devtest_cuda")
+    gtest_repository(name = "devtest_gtest")
+    openblas_repository(name = "devtest_openblas")
     python_repository(name = "devtest_python")
     hardware_repository(
         name = "devtest_hardware",

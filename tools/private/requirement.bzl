@@ -99,6 +99,9 @@ def implies(first, second):
 def gpus_needed(requirements):
     return max([0] + [each.low for each in requirements if each.fact == "gpus" and not each.negated])
 
+def needs_whole_gpus(requirements):
+    return any([each.fact == "gpu_memory" and each.low and not each.negated for each in requirements])
+
 def tags_of(requirement):
     """`cudnn>=7000` also gives `cudnn`, so that one filter leaves out every version."""
     has_bare_form = not requirement.negated and requirement.kind not in EXAMPLES

@@ -7,12 +7,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from devtest.cli.bundling.manifest import Target, target_from
+from devtest.cli.bundling.built import Built, built_from, plain_label, portable_tags
+from devtest.cli.bundling.manifest import Target
 from devtest.cli.bundling.runtime.selection import unmet_requirement
 from devtest.hardware import profile, registry
 from devtest.hardware.profile import Profile
@@ -26,7 +26,6 @@ _DESCRIBE = [
     "--skip_incompatible_explicit_targets",
 ]
 _WITH_RUNFILES = ["--build_runfile_links", "--build_runfile_manifests"]
-_MANIFEST_ESCAPES = (("\\s", " "), ("\\n", "\n"), ("\\b", "\\"))
 
 
 class BuildError(Exception):
@@ -34,16 +33,6 @@ class BuildError(Exception):
 
     def __init__(self, exit_code: int) -> None:
         self.exit_code = exit_code
-
-
-@dataclass(frozen=True)
-class Built:
-    target: Target
-    """With no `files` yet."""
-    tree: Path
-    """Bazel's runfiles folder."""
-    sources: dict[str, Path | None]
-    """Where each runfile is, or None for an empty file."""
 
 
 def find_program(start: Path) -> str:
@@ -72,7 +61,7 @@ def build(program: str, patterns: Sequence[str], flags: Sequence[str]) -> tuple[
             events = _build(program, patterns, flags, Path(scratch, "events.json"))
         descriptions = [json.loads(path.read_bytes()) for path in _description_files(events, root)]
         commands = _commands(program, [each["label"] for each in descriptions], flags, Path(scratch, "query"))
-    return [built_from(each, commands[_label(each["label"])], root) for each in descriptions], _skipped(events)
+    return [built_from(each, commands[plain_label(each["label"])], root) for each in descriptions], _skipped(events)
 
 
 def _call(command: Sequence[str], capture: bool = False) -> bytes:
@@ -91,10 +80,6 @@ def _build(program: str, patterns: Sequence[str], flags: Sequence[str], log: Pat
     return [json.loads(line) for line in log.read_bytes().splitlines()]
 
 
-def _label(text: str) -> str:
-    return text.lstrip("@") if text.lstrip("@").startswith("//") else "@" + text.lstrip("@")
-
-
 def _skipped(events: Sequence[dict[str, Any]]) -> list[Target]:
     tags = {
         each["id"]["targetConfigured"]["label"]: each["configured"].get("tag", [])
@@ -106,12 +91,7 @@ def _skipped(events: Sequence[dict[str, Any]]) -> list[Target]:
         for each in events
         if each.get("aborted", {}).get("reason") == "SKIPPED" and "targetCompleted" in each["id"]
     }
-    return [Target(_label(label), _portable(tags.get(label, []))) for label in sorted(labels)]
-
-
-def _portable(tags: Sequence[str]) -> list[str]:
-    """Without the share of the builder's GPUs."""
-    return [tag for tag in tags if not tag.startswith("resources:devtest_gpus:")]
+    return [Target(plain_label(label), portable_tags(tags.get(label, []))) for label in sorted(labels)]
 
 
 def _planned_machine(execution_root: Path, scratch_file: Path) -> Profile | None:
@@ -158,35 +138,5 @@ def _commands(program: str, labels: Sequence[str], flags: Sequence[str], query: 
     query.write_text(f"mnemonic(TestRunner, set({' '.join(map(json.dumps, labels))}))")
     options = ["--output=jsonproto", "--noinclude_artifacts", "--consistent_labels", f"--query_file={query}"]
     answer = json.loads(_call([program, "aquery", *flags, *options], capture=True))
-    names = {each["id"]: _label(each["label"]) for each in answer["targets"]}
+    names = {each["id"]: plain_label(each["label"]) for each in answer["targets"]}
     return {names[action["targetId"]]: action["arguments"] for action in answer["actions"]}
-
-
-def built_from(description: dict[str, Any], command: list[str], execution_root: Path) -> Built:
-    """Takes what describe.bzl wrote, and the test's command: test-setup.sh, the program, then its arguments."""
-    if Path(command[1]).name != Path(description["executable"]).name:
-        raise UsageError(f"Bazel would run {description['label']} under {command[1]}: drop --run_under for a bundle.")
-    tree = execution_root / description.pop("runfiles")
-    sources = dict(read_runfiles_manifest(os.fsdecode(Path(f"{tree}_manifest").read_bytes())))
-
-    def places(path: str) -> list[str]:
-        """Bazel 7 lists another repository's files a second time."""
-        return [each for each in (path, f"{description['workspace']}/external/{path}") if each in sources]
-
-    replaced = {place for each in description["launchers"] for path in each.pop("generated") for place in places(path)}
-    changed = {
-        "args": command[2:],
-        "label": _label(description["label"]),
-        "launchers": [each | {"path": place} for each in description["launchers"] for place in places(each["path"])],
-        "tags": _portable(description["tags"]),
-    }
-    kept = {path: source for path, source in sources.items() if path not in replaced}
-    return Built(target_from(description | changed), tree, kept)
-
-
-def read_runfiles_manifest(text: str) -> Iterator[tuple[str, Path | None]]:
-    for line in filter(None, text.split("\n")):
-        path, _, source = line.removeprefix(" ").partition(" ")
-        for escape, character in _MANIFEST_ESCAPES if line.startswith(" ") else ():
-            path, source = path.replace(escape, character), source.replace(escape, character)
-        yield path, Path(source) if source else None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from devtest.cli.bundling import libraries
-from devtest.cli.bundling.bazel import Built
+from devtest.cli.bundling.built import Built
 from devtest.cli.bundling.manifest import LIBRARIES
 from devtest.settings import UsageError
 

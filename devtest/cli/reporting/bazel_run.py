@@ -90,10 +90,8 @@ class _Reader:
             self.problems += [str(error)] * is_last
         is_failure = attempt.status in (TargetStatus.FAILED, TargetStatus.TIMED_OUT)
         if is_failure and not any(each.status in BAD for each in results):
-            message, log = (
-                f"the target {attempt.status}, and its XML blames no case",
-                testlogs.text_beside(path, ".log"),
-            )
+            message = f"the target {attempt.status}, and its XML blames no case"
+            log = testlogs.tail(path.with_suffix(".log"))
             results.append(junit.whole_target(label, Status.FAILED, attempt.seconds, message, log))
         elif attempt.status is TargetStatus.TIMED_OUT:
             results = [r._replace(message="the target timed out") if r.case.name == label else r for r in results]

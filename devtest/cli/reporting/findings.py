@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from devtest.cli.reporting.model import BAD, BAD_TARGET, RAN, Case, Machine, Result, Status, TargetStatus
-
-FAILED = 1
-NOTHING_RAN = 5
+from devtest.runner.verdict import FAILED, NOTHING_RAN
 
 CONDITIONS = {
     "nowhere": "a test or a target ran nowhere",

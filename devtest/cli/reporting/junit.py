@@ -10,10 +10,10 @@ from xml.etree.ElementTree import Element, ParseError, parse
 
 from devtest.cli.reporting import testlogs
 from devtest.cli.reporting.model import Case, Result, Status, Unreadable
+from devtest.hardware.registry import BUILT_IN_DEVICES
+from devtest.runner.junit import VERSION
 
-NEWEST_FORMAT = 1
-
-_DEVICE_SUFFIX = re.compile(r".*:.*_(cpu|cuda|meta)(?:_|$)")
+_DEVICE_SUFFIX = re.compile(rf".*:.*_({'|'.join(BUILT_IN_DEVICES)})(?:_|$)")
 _BAZELS_OWN = "Generated test.log (if the file is not UTF-8"
 _LOG_LINES = 100
 # gtest's are Prefix/Suite.Test/Value for a value parameter and [Prefix/]Suite/Type.Test for a type.
@@ -43,8 +43,8 @@ def read(path: Path, label: str = "", guessed_label: str = "") -> Document:
     if root.tag not in ("testsuites", "testsuite"):
         raise NotJUnit(f"{path} is not JUnit XML: its root is <{root.tag}>.")
     about = _properties(root)
-    if (version := about.get("devtest_format", "1")) not in map(str, range(1, NEWEST_FORMAT + 1)):
-        raise Unreadable(f"{path} has devtest_format {version}, and this devtest reads {NEWEST_FORMAT}: upgrade it.")
+    if (version := about.get("devtest_format", "1")) not in map(str, range(1, VERSION + 1)):
+        raise Unreadable(f"{path} has devtest_format {version}, and this devtest reads {VERSION}: upgrade it.")
     label = label or about.get("target") or guessed_label
     log = root.findtext("testsuite/system-out", "").lstrip()
     if log.startswith(_BAZELS_OWN):

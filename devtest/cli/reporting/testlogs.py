@@ -25,10 +25,14 @@ def label_of(folder: PurePath) -> str:
     return f"{repository}//{'/'.join(parts[:-1])}:{parts[-1]}"
 
 
-def xml_of(label: str, shard: int, shards: int, run: int, runs: int, earlier_attempt: int | None) -> PurePath:
+def folder_of_run(label: str, shard: int, shards: int, run: int = 1, runs: int = 1) -> PurePath:
     parts = [f"shard_{shard}_of_{shards}"] * (shards > 1) + [f"run_{run}_of_{runs}"] * (runs > 1)
+    return folder_of(label) / "_".join(parts)
+
+
+def xml_of(label: str, shard: int, shards: int, run: int, runs: int, earlier_attempt: int | None) -> PurePath:
     name = f"test_attempts/attempt_{earlier_attempt}.xml" if earlier_attempt else "test.xml"
-    return folder_of(label) / "_".join(parts) / name
+    return folder_of_run(label, shard, shards, run, runs) / name
 
 
 def walk(top: Path, problems: list[str]) -> Iterator[tuple[Path, list[str], list[str]]]:
@@ -42,16 +46,16 @@ def walk(top: Path, problems: list[str]) -> Iterator[tuple[Path, list[str], list
         yield Path(folder), folders, sorted(files)
 
 
-def text_beside(xml: Path, suffix: str) -> str:
-    """The end of the log, or of the warnings, that goes with an XML file."""
+def tail(path: Path, most_bytes: int = 2**16) -> str:
+    """The end of a log, or nothing if it is not there."""
     try:
-        with xml.with_suffix(suffix).open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - 2**16))
+        with path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - most_bytes))
             return file.read().decode(errors="replace")
     except OSError:
         return ""
 
 
 def warnings_of(label: str, xml: Path, in_xml: list[str]) -> list[str]:
-    lines = [*in_xml, *text_beside(xml, ".warnings").splitlines()]
+    lines = [*in_xml, *tail(xml.with_suffix(".warnings")).splitlines()]
     return [f"{label or xml.name}: {line.strip()}" for line in lines if line.strip()]

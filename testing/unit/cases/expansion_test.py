@@ -17,6 +17,7 @@ from devtest import (
     parametrize,
     subtest,
 )
+from devtest.cases import expansion
 
 
 def test_names_are_pytorchs_and_each_case_gets_its_arguments(run, pretend_gpu):
@@ -256,3 +257,15 @@ def test_misuse_says_what_to_change(decorators, options, error):
         for decorator in decorators():
             test_a = decorator(test_a)
         instantiate_device_type_tests(type("TestBad", (devtest.TestCase,), {"test_a": test_a}), {}, **options)
+
+
+def test_a_parametrizer_of_pytorchs_is_held_to_the_limit_too(monkeypatch):
+    monkeypatch.setattr(expansion, "MAX_CASES", 100)
+
+    class TestEndless(devtest.TestCase):
+        def test_a(self, device, n): ...
+
+        test_a.parametrize_fn = lambda test, *_: ((test, str(n), {"n": n}, lambda _: ()) for n in itertools.count())
+
+    with pytest.raises(UsageError, match=r"TestEndless.test_a expands to 101\+ cases, over the limit of 100"):
+        instantiate_device_type_tests(TestEndless, {})

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from devtest import cli
-from devtest.cli.bundling import archive, bazel, contents, libraries
+from devtest.cli.bundling import archive, contents, libraries
+from devtest.cli.bundling.built import Built, built_from, read_runfiles_manifest
 from devtest.cli.bundling.manifest import Target
 from devtest.cli.bundling.runtime import schedule, selection
 from devtest.hardware.profile import Profile
@@ -105,7 +106,7 @@ def test_what_is_packed_and_what_the_other_machine_provides(tmp_path):
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text(path)
     sources = {path: tmp_path / path for path in [*kept[:-1], "ws/folder", *left_out]} | {"ws/__init__.py": None}
-    chosen = contents.choose(bazel.Built(Target("//:t", [], "ws/t", "ws"), tmp_path, sources))
+    chosen = contents.choose(Built(Target("//:t", [], "ws/t", "ws"), tmp_path, sources))
     assert set(chosen.sources) == {*kept, "ws/__init__.py"}
     assert chosen.left_out == {"libcublasLt.so.13", "libtorch_cpu.so", "pip_torch", "python_3_11"}
 
@@ -119,7 +120,7 @@ def test_provided_libraries(name):
 def test_runfiles_manifests_with_odd_names():
     text = "ws/a /in a/folder\nws/__init__.py \n ws/b\\sc\\bs\\n /d e\\bs\n"
     expected = {"ws/a": Path("/in a/folder"), "ws/__init__.py": None, "ws/b c\\s\n": Path("/d e\\s")}
-    assert dict(bazel.read_runfiles_manifest(text)) == expected
+    assert dict(read_runfiles_manifest(text)) == expected
 
 
 def test_each_copy_of_bazels_launcher_is_replaced(tmp_path):
@@ -128,8 +129,8 @@ def test_each_copy_of_bazels_launcher_is_replaced(tmp_path):
     described = {"label": "@@//:t", "tags": ["resources:devtest_gpus:0.25"], "executable": "ws/t", "workspace": "ws"}
     described |= {"runfiles": "t.runfiles", "launchers": [launcher]}
     with pytest.raises(UsageError, match="--run_under"):
-        bazel.built_from(described, ["test-setup.sh", "valgrind", "t"], tmp_path)
-    built = bazel.built_from(described, ["test-setup.sh", "t", "word"], tmp_path)
+        built_from(described, ["test-setup.sh", "valgrind", "t"], tmp_path)
+    built = built_from(described, ["test-setup.sh", "t", "word"], tmp_path)
     assert (built.target.label, built.target.tags, built.target.args) == ("//:t", [], ["word"])
     assert [each.path for each in built.target.launchers] == ["other/tool", "ws/external/other/tool"]
     assert list(built.sources) == ["other/tool.py"]

@@ -12,7 +12,6 @@ import pytest
 import devtest
 from devtest.cli.reporting import events, findings, inputs, junit, testlogs
 from devtest.cli.reporting.model import Case, Status
-from devtest.runner import junit as writer
 from devtest.settings import UsageError
 
 DATA = Path(__file__).parent / "report_data"
@@ -245,7 +244,6 @@ def test_labels_and_folders(label, below):
 
 def test_version_1_of_the_xml():
     document = junit.read(DATA / "results_v1.xml")
-    assert writer.VERSION == junit.NEWEST_FORMAT
     assert (document.target, document.warnings) == ("//ops:add_test_cpu", ["first", "second"])
     assert [(each.status, each.message) for each in document.results] == [
         ("passed", ""),

@@ -12,7 +12,7 @@ from pathlib import Path
 from devtest import settings
 from devtest.cli.bundling import manifest
 from devtest.cli.bundling.manifest import Target
-from devtest.cli.bundling.runtime import machine, schedule, selection, summary, testlogs
+from devtest.cli.bundling.runtime import machine, output, schedule, selection, summary
 from devtest.cli.bundling.runtime.process import Process
 from devtest.cli.bundling.runtime.protocol import Request, Run
 from devtest.hardware import profile
@@ -92,10 +92,10 @@ def _run(archive: zipfile.ZipFile, targets: Sequence[Target], work: Path, args: 
     to_run = [each for each in targets if each.label not in skipped]
     shares = {each.label: schedule.share_of(each, args.jobs, gpu_slots, planned or found) for each in to_run}
 
-    root = args.output.expanduser() if args.output else testlogs.new_folder(Path(str(archive.filename)).stem)
-    logs = testlogs.Testlogs(root, to_run)
+    root = args.output.expanduser() if args.output else output.new_folder(Path(str(archive.filename)).stem)
+    logs = output.OutputFolder(root, to_run)
     if found:
-        (root / testlogs.HARDWARE).write_text(found.to_json() + "\n")
+        (root / output.HARDWARE).write_text(found.to_json() + "\n")
     _say(_headline(len(to_run), found))
     for each in targets:
         if each.label in skipped:

@@ -8,6 +8,7 @@ from pathlib import Path
 from devtest.cli.bundling import manifest
 from devtest.cli.bundling.manifest import Target
 from devtest.cli.bundling.runtime.machine import search_path
+from devtest.cli.reporting import testlogs
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Run:
 
     @property
     def folder(self) -> str:
-        return self.target.folder + (f"/shard_{self.shard}_of_{self.target.shards}" if self.target.shards > 1 else "")
+        return str(testlogs.folder_of_run(self.target.label, self.shard, self.target.shards))
 
     def retry(self) -> "Run":
         return Run(self.target, self.shard, self.attempt + 1)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from devtest.cli.bundling.manifest import Target
 from devtest.hardware import requirement
 from devtest.hardware.profile import Profile
-from devtest.hardware.registry import BUILT_IN_DEVICES, describe
+from devtest.hardware.registry import BUILT_IN_DEVICES, unmet_by
 from devtest.settings import UsageError
 
 
@@ -47,13 +47,13 @@ def gpus_needed(device: str, needs: Sequence[str], machine: Profile) -> int:
 def unmet_requirement(device: str, needs: Sequence[str], machine: Profile) -> str | None:
     """Why a device test is skipped. One whose device is absent never is: it runs and fails.
 
-    `_compatibility` in tools/private/device_targets.bzl is the same for Bazel.
+    `_compatibility` in tools/private/device_targets.bzl is the same for Bazel; testing/e2e/bazel_test.py compares them.
     """
     if f"{device}_problem" in machine.details or (gpus_needed(device, needs, machine) and not machine.facts["gpus"]):
         return None
     for each in (requirement.parse(text, machine.terms()) for text in needs):
-        if not each.holds_for(found := machine.facts.get(each.fact)):
-            return f"requires {each}, found {describe(each.fact, found)}"
+        if unmet := unmet_by(each, machine.facts.get(each.fact)):
+            return unmet
     return None
 
 

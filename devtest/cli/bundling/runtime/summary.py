@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from xml.etree import ElementTree
 
 from devtest.cli.bundling.runtime.protocol import Outcome
+from devtest.cli.reporting import junit
+from devtest.cli.reporting.model import BAD, RAN, Unreadable
 
 # Bazel's exit codes.
 TESTS_FAILED = 3
@@ -32,16 +33,11 @@ def read(outcome: Outcome, files: Mapping[str, Path]) -> Finished:
 
 
 def _count_cases(xml: Path) -> Counter[str]:
-    def kind(case: ElementTree.Element) -> str:
-        children = {child.tag for child in case}
-        if children & {"failure", "error"}:
-            return "failed"
-        return "skipped" if "skipped" in children or case.get("status") == "notrun" else "passed"
-
     try:
-        return Counter(map(kind, ElementTree.parse(xml).iter("testcase")))
-    except ElementTree.ParseError:
+        statuses = [each.status for each in junit.read(xml).results]
+    except Unreadable:
         return Counter()
+    return Counter("failed" if each in BAD else "passed" if each in RAN else "skipped" for each in statuses)
 
 
 def conclude(finished: Sequence[Finished], skipped: Mapping[str, str]) -> tuple[list[str], int]:

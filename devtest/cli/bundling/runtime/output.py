@@ -3,28 +3,23 @@
 import contextlib
 import fcntl
 import itertools
-import json
 import os
 import shutil
-import time
-import urllib.parse
-import uuid
 import zipfile
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from devtest.cli.bundling import manifest
 from devtest.cli.bundling.manifest import Target
+from devtest.cli.bundling.runtime import events
 from devtest.cli.bundling.runtime.protocol import Outcome, Run, Scratch
+from devtest.cli.reporting import testlogs
+from devtest.cli.reporting.events import BUNDLE_FILE
 from devtest.runner import junit
 from devtest.runner.journal import CaseId, Result, Status
 from devtest.settings import UsageError
 
-EVENTS = "bundle-events.json"
 HARDWARE = "bundle-hardware.json"
-_TOOL = f"devtest bundle {manifest.VERSION}"
 _OF_A_RUN = ("test.log", "test.xml", "test.warnings", "test.outputs", "test_attempts")
 _MOST_LOG_BYTES_IN_XML = 1 << 20
 
@@ -35,7 +30,7 @@ def new_folder(stem: str) -> Path:
     return Path(next(name for name in names if not os.path.lexists(name)))
 
 
-class Testlogs:
+class OutputFolder:
     def __init__(self, root: Path, targets: Sequence[Target]) -> None:
         """Takes the place of an earlier run in this folder, and touches nothing else there."""
         self.root = root
@@ -45,7 +40,11 @@ class Testlogs:
         self._lock = _lock(root)
         earlier = self._files_of_earlier_run()
         runs = [Run(target, shard + 1) for target in targets for shard in range(target.shards)]
-        for path in [root / EVENTS, root / HARDWARE, *(root / run.folder / name for run in runs for name in _OF_A_RUN)]:
+        for path in [
+            root / BUNDLE_FILE,
+            root / HARDWARE,
+            *(root / run.folder / name for run in runs for name in _OF_A_RUN),
+        ]:
             if not self._holds(path):
                 raise UsageError(f"a link takes {path} out of {root}: choose another folder with --output.")
             present = [each for each in [path, *path.rglob("*")] if each.is_symlink() or each.is_file()]
@@ -56,26 +55,15 @@ class Testlogs:
             for folder in path.relative_to(root).parents[:-1]:
                 with contextlib.suppress(OSError):
                     (root / folder).rmdir()
-        now = time.time()
-        started = {"uuid": str(uuid.uuid4()), "command": "test", "buildToolVersion": _TOOL}
-        started |= {"startTimeMillis": _millis(now), "startTime": _timestamp(now)}
-        self._events = [_event({"started": {}}, started=started)]
-        # Should this process be killed, its events must not read as if all that ran were all there was.
-        self._awaited = {run.folder: self._placeholder(run, now) for run in runs}
-        self._save()
+        self._events = events.EventFile(root, runs)
 
     def _holds(self, path: Path) -> bool:
         return path.parent.resolve().is_relative_to(self.root.resolve())
 
     def _files_of_earlier_run(self) -> set[Path]:
-        try:
-            events = [json.loads(line) for line in (self.root / EVENTS).read_bytes().splitlines()]
-            if not events[0]["started"]["buildToolVersion"].startswith("devtest bundle"):
-                return set()
-            files = [file for each in events for file in each.get("testResult", {}).get("testActionOutput", [])]
-            names = [EVENTS, HARDWARE, *(urllib.parse.unquote(file["uri"]) for file in files)]
-        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        if (named := events.files_named(self.root)) is None:
             return set()
+        names = [BUNDLE_FILE, HARDWARE, *named]
         return {self.root / name for name in names if manifest.stays_inside(name) and self._holds(self.root / name)}
 
     def open_log(self, run: Run) -> Path:
@@ -84,38 +72,13 @@ class Testlogs:
         return self.root / run.folder / "test.log"
 
     def record_skip(self, target: Target, reason: str) -> None:
-        identity = {"targetCompleted": {"label": target.label}}
-        self._events.append(_event(identity, aborted={"reason": "SKIPPED", "description": reason}))
-        self._save()
+        self._events.add_skip(target.label, reason)
 
     def record(self, outcome: Outcome, scratch: Scratch | None) -> dict[str, Path]:
         """Returns the files that were kept, by Bazel's names for them."""
         files = self._keep(outcome, scratch) if scratch else {}
-        self._events.append(self._result(outcome, files))
-        del self._awaited[outcome.run.folder]
-        if outcome.is_retried:
-            self._awaited[outcome.run.folder] = self._placeholder(outcome.run.retry(), time.time())
-        self._save()
+        self._events.add_result(outcome, files)
         return files
-
-    def _placeholder(self, run: Run, now: float) -> str:
-        log = self.root / run.folder / "test.log"
-        return self._result(Outcome(run, "INCOMPLETE", "it has not ended", now), {"test.log": log})
-
-    def _result(self, outcome: Outcome, files: dict[str, Path]) -> str:
-        uris = {name: urllib.parse.quote(str(path.relative_to(self.root))) for name, path in files.items()}
-        result = {
-            "status": outcome.status,
-            "statusDetails": outcome.reason,
-            "testActionOutput": [{"name": name, "uri": uri} for name, uri in uris.items()],
-            "testAttemptStartMillisEpoch": _millis(outcome.started),
-            "testAttemptStart": _timestamp(outcome.started),
-            "testAttemptDurationMillis": _millis(outcome.seconds),
-            "testAttemptDuration": f"{outcome.seconds:.3f}s",
-        }
-        run = outcome.run
-        identity = {"label": run.target.label, "run": 1, "shard": run.shard, "attempt": run.attempt}
-        return _event({"testResult": identity}, testResult=result)
 
     def _keep(self, outcome: Outcome, scratch: Scratch) -> dict[str, Path]:
         folder = self.root / outcome.run.folder
@@ -137,11 +100,6 @@ class Testlogs:
             files["test.outputs__outputs.zip"] = _zip(scratch.outputs, folder / "test.outputs/outputs.zip")
         return files
 
-    def _save(self) -> None:
-        partial = self.root / f".{uuid.uuid4()}"
-        partial.write_text("".join([*self._events, *self._awaited.values()]))
-        partial.replace(self.root / EVENTS)
-
 
 def _lock(folder: Path) -> int:
     """Held until this process ends."""
@@ -154,10 +112,6 @@ def _lock(folder: Path) -> int:
     return descriptor
 
 
-def _event(identity: dict[str, Any], **payload: dict[str, Any]) -> str:
-    return json.dumps({"id": identity, **payload}) + "\n"
-
-
 def _zip(folder: Path, path: Path) -> Path:
     path.parent.mkdir(exist_ok=True)
     with zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
@@ -168,16 +122,6 @@ def _zip(folder: Path, path: Path) -> Path:
 
 def _write_stand_in_xml(outcome: Outcome, log: Path, xml: Path) -> None:
     """As Bazel does for a test that wrote none: one case that stands for the whole run."""
-    with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - _MOST_LOG_BYTES_IN_XML))
-        tail = file.read().decode(errors="replace")
+    tail = testlogs.tail(log, _MOST_LOG_BYTES_IN_XML)
     name, status = outcome.run.target.folder, Status.PASSED if outcome.status == "PASSED" else Status.ERROR
     junit.write(xml, name, [Result(CaseId("", "", name), status, outcome.seconds, outcome.reason, tail)], [])
-
-
-def _millis(seconds: float) -> str:
-    return str(round(seconds * 1000))
-
-
-def _timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
