@@ -15,7 +15,7 @@ from devtest.checker.patterns import Pattern
 from devtest.checker.poison import bits_of
 from devtest.checker.specs import Input
 from devtest.tensors import is_integral, make_tensor
-from devtest.tensors.formats import FLOAT_FORMATS, FloatFormat, integer_range
+from devtest.tensors.formats import FLOAT_FORMATS, FloatFormat, integers_between
 
 # Random numbers cost more than many kernels, so a larger input shapes one set of them into every pattern.
 _FRESH_NOISE_LIMIT = 2**16
@@ -94,9 +94,9 @@ def _draw_dtype(spec: Input) -> torch.dtype:
 
 
 def _held(form: FloatFormat, low: float, high: float) -> tuple[float, float]:
-    """The least and greatest numbers of `form` in `[low, high)`."""
-    least = form.round_up(max(low, form.lowest))
-    return least, max(least, form.round_down(min(math.nextafter(high, -math.inf), form.highest)))
+    """The part of a range on one side of zero may hold no number, and then zero stands in."""
+    least, greatest = form.held_between(low, high)
+    return (least, greatest) if least <= greatest else (form.clamp(0), form.clamp(0))
 
 
 def _stored(parts: torch.Tensor, spec: Input, low: float, high: float) -> torch.Tensor:
@@ -137,14 +137,8 @@ def _floats(spec: Input, pattern: Pattern, normal: torch.Tensor, generator: torc
     return _stored(torch.where((values >= low) & (values < high), values, inside), spec, low, high)
 
 
-def _integer_range(spec: Input) -> tuple[int, int]:
-    held = integer_range(spec.dtype)
-    low, high = (math.ceil(min(max(bound, held.start), held.stop)) for bound in spec.range)
-    return low, high
-
-
 def _integers(spec: Input, pattern: Pattern, generator: torch.Generator) -> torch.Tensor:
-    low, high = _integer_range(spec)
+    low, high = integers_between(spec.dtype, *spec.range)
     if spec.dtype == torch.bool and pattern in patterns.SPIKED_MASKS and pattern.ends and high - low == 2:
         marks = patterns.spikes(torch.Size(spec.shape), *pattern.ends)
         return marks != 0 if sum(pattern.ends) > 0 else marks == 0
@@ -188,7 +182,7 @@ def _from_distribution(name: str, spec: Input, generator: torch.Generator) -> to
     if spec.low is None and spec.high is None:
         return values
     if is_integral(spec.dtype):
-        low, high = _integer_range(spec)
+        low, high = integers_between(spec.dtype, *spec.range)
         return torch.as_tensor(drawn, device="cpu").long().clamp(low, high - 1).to(spec.dtype)
     return _stored((torch.view_as_real(values) if values.is_complex() else values).double(), spec, *spec.range)
 

@@ -32,6 +32,22 @@ class FloatFormat:
     def round_down(self, value: float) -> float:
         return -self.round_up(-value) + 0.0
 
+    def clamp(self, value: float) -> float:
+        return float(min(max(value, self.lowest), self.highest))
+
+    def held_between(self, low: float, high: float) -> tuple[float, float]:
+        """The least and greatest numbers of this format in `[low, high)`. With none, the first is the greater."""
+        start, stop = self.clamp(low), self.clamp(high)
+        if low > self.highest or high < self.lowest:
+            return math.inf, -math.inf
+        if low == high:  # PyTorch's tests ask for a constant this way
+            nearest = min(self.round_down(start), self.round_up(start), key=lambda held: abs(held - start))
+            return nearest, nearest
+        # A bound that is no float, such as a long integer, may have been rounded outward.
+        least = self.round_up(start if start >= low else math.nextafter(start, math.inf))
+        below = stop if stop < high else math.nextafter(stop, -math.inf)
+        return least, self.round_down(below) if below >= self.lowest else -math.inf
+
 
 def _format(dtype: torch.dtype, fraction_bits: int) -> FloatFormat:
     limits = torch.finfo(dtype)
@@ -59,8 +75,15 @@ FLOAT_FORMATS = {dtype: _format(dtype, bits) for dtype, bits in _FRACTION_BITS.i
 SIGNED_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
+@functools.cache
 def integer_range(dtype: torch.dtype) -> range:
     if dtype == torch.bool:
         return range(2)
     limits = torch.iinfo(dtype)
     return range(limits.min, limits.max + 1)
+
+
+def integers_between(dtype: torch.dtype, low: float, high: float) -> tuple[int, int]:
+    """The start and stop of those that `dtype` holds in `[low, high)`."""
+    held = integer_range(dtype)
+    return math.ceil(min(max(low, held.start), held.stop)), math.ceil(min(max(high, held.start), held.stop))

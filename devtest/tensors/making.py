@@ -1,5 +1,6 @@
 """Random tensors whose every value lies in the range that was asked for."""
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from typing import Any
 
 import torch
 
-from devtest.tensors.formats import FLOAT_FORMATS, SIGNED_OF_SIZE, FloatFormat, integer_range
+from devtest.tensors.formats import FLOAT_FORMATS, SIGNED_OF_SIZE, integer_range, integers_between
 from devtest.tensors.groups import is_integral
 
 rand_like = torch.rand_like
@@ -80,7 +81,7 @@ def _sizes(shape: Sequence[Any]) -> list[int]:
         sizes = [operator.index(size) for size in shape]
     except TypeError:
         raise TypeError(f"a shape is made of integers, but got {shape!r}; pass dtype and device by name") from None
-    if any(size < 0 for size in sizes):
+    if sizes and min(sizes) < 0:
         raise ValueError(f"a size cannot be negative, but the shape is {tuple(sizes)}")
     return sizes
 
@@ -103,18 +104,18 @@ def _no_value(dtype: torch.dtype, low: float, high: float, what: str = "value") 
 def _fill_integers(
     out: torch.Tensor, low: float, high: float, exclude_zero: bool, generator: torch.Generator | None
 ) -> None:
-    held = integer_range(out.dtype)
-    start, stop = (math.ceil(min(max(bound, held.start), held.stop)) for bound in (low, high))
+    start, stop = integers_between(out.dtype, low, high)
     if start >= stop:
         raise _no_value(out.dtype, low, high)
     if exclude_zero and (start, stop) == (0, 1):
         raise _no_value(out.dtype, low, high, "value but zero")
-    bits = out.view(SIGNED_OF_SIZE[out.itemsize])  # torch has few operators for the wide unsigned dtypes
+    signed = SIGNED_OF_SIZE[out.itemsize]  # torch has few operators for the wide unsigned dtypes
     if stop - start <= 2**24 and stop in _INT64:
         out.random_(start, stop, generator=generator)
     else:
-        bits.copy_(_wide_integers(out, start, stop, generator))
+        out.view(signed).copy_(_wide_integers(out, start, stop, generator))
     if exclude_zero and start <= 0 < stop:
+        bits = out.view(signed)
         bits.masked_fill_(bits == 0, 1 if stop > 1 else -1)
 
 
@@ -143,9 +144,8 @@ def _fill_floats(
     out: torch.Tensor, low: float, high: float, exclude_zero: bool, generator: torch.Generator | None
 ) -> None:
     form = FLOAT_FORMATS[out.dtype]
-    start, stop = (float(min(max(bound, form.lowest), form.highest)) for bound in (low, high))
-    least, greatest = _held_between(form, start, stop, low, high)
-    if least > greatest or low > form.highest or high < form.lowest:
+    start, stop, least, greatest = _float_bounds(out.dtype, low, high)
+    if least > greatest:
         raise _no_value(out.dtype, low, high)
     if exclude_zero and least == greatest == 0:
         raise _no_value(out.dtype, low, high, "value but zero")
@@ -167,11 +167,8 @@ def _fill_floats(
         parts.copy_(drawn.masked_fill_(zeros, stand_in))
 
 
-def _held_between(form: FloatFormat, start: float, stop: float, low: float, high: float) -> tuple[float, float]:
-    """The least and greatest numbers of `form` in `[low, high)`; `start` and `stop` are those bounds as floats."""
-    if low == high:  # PyTorch's tests ask for a constant this way
-        nearest = min(form.round_down(start), form.round_up(start), key=lambda held: abs(held - start))
-        return nearest, nearest
-    least = form.round_up(start if start >= low else math.nextafter(start, math.inf) if start < form.highest else start)
-    below = stop if stop < high else math.nextafter(stop, -math.inf)
-    return least, form.round_down(below) if below >= form.lowest else -math.inf
+@functools.lru_cache(maxsize=256)
+def _float_bounds(dtype: torch.dtype, low: float, high: float) -> tuple[float, float, float, float]:
+    """Those to draw between, and those to clamp to. Working them out costs as much as drawing a small tensor."""
+    form = FLOAT_FORMATS[dtype]
+    return form.clamp(low), form.clamp(high), *form.held_between(low, high)
