@@ -1,17 +1,21 @@
 """Compares the values of two dense tensors or arrays in bounded memory, one region at a time."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 import torch
 
 from devtest.compare import subnormals
 from devtest.compare.mismatches import Mismatches, Sample
-from devtest.compare.reading import Dense, Packed, needs_copy, read, stored, strides_of, to_lists, unpacked
+from devtest.compare.reading import MAX_DIMENSIONS, Dense, needs_copy, stored, strides_of, to_lists
 from devtest.compare.rule import Rule
 from devtest.compare.shortcuts import passes_at_a_glance
-from devtest.compare.tiles import Tile, memory_order, subdivided, tiles
+from devtest.compare.tiles import Tile, extents_of, memory_order, subdivided, tiles
+from devtest.compare.unpacking import Packed, read, unpacked
 
 # Elements per region, where they are read in place, and where they must be widened or fetched from a device.
-REGION = 2**21
+REGION = 2**20
 COPIED_REGION = 2**19
 DEVICE_BYTES = 48 * 2**20
 
@@ -31,12 +35,14 @@ def find_mismatches(actual: Dense | Packed, expected: Dense | Packed, rule: Rule
 @np.errstate(all="ignore")
 def survey(actual: Dense | Packed, expected: Dense | Packed, rule: Rule) -> Mismatches | None:
     """`find_mismatches` without its checks and shortcuts."""
-    from devtest.compare.sweep import Sweep
+    from devtest.compare.scan import Scan
 
+    if 0 in actual.shape:
+        return None
+    if len(actual.shape) >= MAX_DIMENSIONS and 1 in actual.shape:
+        return _survey_squeezed(actual, expected, rule)
     actual, expected = unpacked(actual), unpacked(expected)
     shape = tuple(actual.shape)
-    if 0 in shape:
-        return None
     if isinstance(actual, Packed) or isinstance(expected, Packed):
         straight = tuple(range(len(shape)))
         regions = list(tiles(shape, COPIED_REGION, straight, straight))
@@ -46,10 +52,28 @@ def survey(actual: Dense | Packed, expected: Dense | Packed, rule: Rule) -> Mism
         if not (needs_copy(actual) or needs_copy(expected)):
             actual, expected = stored(actual), stored(expected)
         regions = _regions(actual, expected, rule)
-    sweep = Sweep(shape, rule)
+    scan = Scan(shape, rule)
     for region in regions:
-        sweep.cover(read(actual, region), read(expected, region), tuple(cut.start for cut in region))
-    return sweep.finish()
+        scan.cover(read(actual, region), read(expected, region), tuple(cut.start for cut in region))
+    return scan.finish()
+
+
+def _survey_squeezed(actual: Dense | Packed, expected: Dense | Packed, rule: Rule) -> Mismatches | None:
+    """For more dimensions than numpy has. Memory is too small for so many that are longer than 1."""
+    shape = tuple(actual.shape)
+
+    def restored(short: Iterable[Any], filler: Any) -> tuple[Any, ...]:
+        rest = iter(short)
+        return (*(filler if size == 1 else next(rest) for size in shape), *rest)
+
+    def squeezed(values: Dense | Packed) -> Dense | Packed:
+        if not isinstance(values, Packed):
+            return values.squeeze()
+        unpack, short = values.unpack, tuple(size for size in shape if size > 1)
+        return Packed(short, lambda region: unpack(restored(region, slice(0, 1))).reshape(extents_of(region, short)))
+
+    found = survey(squeezed(actual), squeezed(expected), rule)
+    return found and found.relocated(lambda index: restored(index, 0), found.total)
 
 
 def _compare_scalars(actual: Dense, expected: Dense, rule: Rule) -> Mismatches | None:

@@ -14,7 +14,7 @@ from devtest.compare import literals
 from devtest.compare.engine import COPIED_REGION, find_mismatches
 from devtest.compare.mismatches import Mismatches, Sample
 from devtest.compare.options import Dtypes, Options
-from devtest.compare.reading import QUANTIZED_STORAGE, Dense, Packed, dtype_of, to_lists
+from devtest.compare.reading import MAX_DIMENSIONS, Dense, dtype_of, to_lists
 from devtest.compare.rule import Number, Rule
 from devtest.compare.tensor_pairs import (
     check_holds_values,
@@ -26,6 +26,7 @@ from devtest.compare.tensor_pairs import (
     readable,
 )
 from devtest.compare.tiles import Tile, extents_of, unravel
+from devtest.compare.unpacking import QUANTIZED_STORAGE, Packed
 from devtest.compare.verdicts import Array
 
 # What is wrong. A function puts off the wording, which a long list of bad numbers would mostly not show.
@@ -99,7 +100,7 @@ def _compare_with_literal(tensor: Dense, literal: Any, tensor_is_actual: bool, o
 
     def unpack(region: Tile) -> Array:
         numbers = literals.flatten(literal, shape, region)
-        if numbers is None or (values := literals.to_exact_array(numbers)) is None:
+        if numbers is None or len(shape) >= MAX_DIMENSIONS or (values := literals.to_exact_array(numbers)) is None:
             raise _NoArrayError
         values = values if options.door == "close" else literals.rounded_to(dtype, values, numbers)
         return values.reshape(extents_of(region, shape))

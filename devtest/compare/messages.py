@@ -8,10 +8,9 @@ from fractions import Fraction
 import numpy as np
 import torch
 
-from devtest.compare.mismatches import Mismatches, Sample
+from devtest.compare.mismatches import TIE, Mismatches, Sample
 from devtest.compare.options import Dtypes
 from devtest.compare.rule import Number, Real, Rule, error
-from devtest.compare.screen import TIE
 from devtest.compare.verdicts import ROUNDING, Special
 from devtest.tensors.formats import FLOAT_FORMATS, dtype_name
 
@@ -21,6 +20,8 @@ _SPECIALS = {
     Special.NAN_IN_BOTH: "NaN in both",
     Special.INFINITY: "Unmatched infinities",
 }
+_FLOAT32 = FLOAT_FORMATS[torch.float32]
+_IN_FLOAT32 = frozenset(dtype for dtype, form in FLOAT_FORMATS.items() if form.fraction_bits <= _FLOAT32.fraction_bits)
 _NEAR_OVERFLOW = 2.0**1023
 _ROOM = 1 + 4 * ROUNDING
 _LONGEST_INTEGER = 10**60
@@ -28,6 +29,7 @@ _WIDE = decimal.Context(prec=40, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 _TWO_DIGITS_UP = decimal.Context(prec=2, rounding=decimal.ROUND_CEILING, Emax=_WIDE.Emax, Emin=_WIDE.Emin)
 
 
+@np.errstate(all="ignore")
 def describe(found: Mismatches, rule: Rule, dtypes: Dtypes, shape: Sequence[int] | None = None) -> str:
     """The whole message. `dtypes` are those of actual and expected; a missing or empty `shape` means two scalars."""
     # The openings are PyTorch's, since tests match on them.
@@ -118,9 +120,8 @@ def _values(sample: Sample, dtypes: Dtypes) -> tuple[str, str]:
 def show(value: Number, dtypes: Sequence[torch.dtype] = (torch.float64,)) -> str:
     """A number of any size, with enough digits to tell it from any other value of these dtypes."""
     if isinstance(value, float | complex):
-        if all(dtype in FLOAT_FORMATS and FLOAT_FORMATS[dtype].fraction_bits <= 23 for dtype in dtypes):
-            with np.errstate(all="ignore"):
-                narrow = np.complex64(value) if isinstance(value, complex) else np.float32(value)
+        if _IN_FLOAT32.issuperset(dtypes):
+            narrow = np.complex64(value) if isinstance(value, complex) else np.float32(value)
             if narrow.item() == value:
                 return str(narrow)
         return repr(value)

@@ -11,6 +11,8 @@ from devtest.compare.verdicts import Special
 
 Index = tuple[int, ...]
 WORST = 5
+# Errors that differ by less than this share count as equally bad, so that a tensor full of ties is still quick.
+TIE = 2.0**-17
 
 
 @dataclass(frozen=True)

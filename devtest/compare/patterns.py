@@ -1,12 +1,13 @@
 """Finds where mismatches lie ("all in the last 3 columns"), in memory that does not grow with the tensor."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from devtest.compare.tiles import SHORT_ROW, longest_last, memory_order, unravel
+from devtest.compare.tiles import SHORT_ROW, inverse, longest_last, memory_order, ravel, unravel
 from devtest.compare.verdicts import Array
 
 _LISTED = 4
@@ -58,17 +59,19 @@ class Locator:
         self._flat = (math.inf, -math.inf)
         self._diagonals = (math.inf, -math.inf)
 
-    def add(self, mask: Array, origin: Sequence[int]) -> None:
-        count = np.count_nonzero(mask)
+    def add(self, mask: Array, origin: Sequence[int], count: int) -> None:
+        """`count` is how many of the mask are set."""
         if not count or not self._shape:
             return
-        self._count += int(count)
+        self._count += count
         mask = _with_long_rows(mask) if mask.ndim > 1 else mask
         for axis, (spread, start) in enumerate(zip(self._axes, origin, strict=True)):
             leads = axis == 0 and mask.ndim > 1
             if leads or spread is None or not spread.covers(start, mask.shape[axis]):
                 others = tuple(other for other in range(mask.ndim) if other != axis)
-                hits = np.ones(mask.shape[axis], bool) if count == mask.size else _any(mask, others)
+                # Too few may be clear to fill one whole line.
+                is_full = mask.size - count < mask.size // mask.shape[axis]
+                hits = np.ones(mask.shape[axis], bool) if is_full else _any(mask, others)
                 here = Spread.of(hits, start)
                 self._axes[axis] = here.joined(spread)
                 if leads:
@@ -80,9 +83,7 @@ class Locator:
     def _add_flat(self, mask: Array, origin: Sequence[int], first: int, last: int) -> None:
         """`first` and `last` are the outermost hits along the first axis."""
         for outer, inner in ((first, mask[first].tobytes().find(1)), (last, mask[last].tobytes().rfind(1))):
-            flat = 0
-            for size, start, offset in zip(self._shape, origin, (outer, *unravel(inner, mask.shape[1:])), strict=True):
-                flat = flat * size + start + offset
+            flat = ravel(map(operator.add, origin, (outer, *unravel(inner, mask.shape[1:]))), self._shape)
             self._flat = (min(self._flat[0], flat), max(self._flat[1], flat))
 
     def _add_diagonals(self, plane: Array, shift: int) -> None:
@@ -154,7 +155,7 @@ def _with_long_rows(mask: Array) -> Array:
     if mask.shape[order[-1]] >= SHORT_ROW:
         return mask
     order = longest_last(mask.shape, order)
-    return np.ascontiguousarray(mask.transpose(order)).transpose(np.argsort(order))
+    return np.ascontiguousarray(mask.transpose(order)).transpose(inverse(order))
 
 
 def _any(mask: Array, axes: tuple[int, ...]) -> Array:
@@ -173,5 +174,5 @@ def _nouns(axis: int, dimensions: int) -> tuple[str, str, str]:
 def find_pattern(mask: Array) -> str | None:
     """Describes where a whole boolean mask is set."""
     locator = Locator(mask.shape)
-    locator.add(mask, (0,) * mask.ndim)
+    locator.add(mask, (0,) * mask.ndim, int(np.count_nonzero(mask)))
     return locator.describe()

@@ -1,43 +1,32 @@
 """Reads the stored values of any dense tensor or array into a numpy array that the CPU computes on quickly."""
 
 import importlib
-from collections.abc import Callable
-from dataclasses import dataclass
+import types
 from typing import Any
 
 import numpy as np
 import torch
 
 from devtest.compare.scratch import Buffers
-from devtest.compare.tiles import Tile
 from devtest.compare.verdicts import Array
 from devtest.tensors.formats import FLOAT_FORMATS, dtype_name
 from devtest.tensors.groups import numpy_to_torch_dtype_dict
 
 Dense = torch.Tensor | Array
 
-
-@dataclass(frozen=True)
-class Packed:
-    """Values that are made dense one region at a time. Each region is a run of flat indices."""
-
-    shape: tuple[int, ...]
-    unpack: Callable[[Tile], Dense]
-
-
 # numpy has float16, but computes in it forty times slower.
 _NATIVE = frozenset(numpy_to_torch_dtype_dict.values()) - {torch.float16}
 _WIDENED = {
     dtype: torch.complex64 if dtype.is_complex else torch.float32 for dtype in FLOAT_FORMATS if dtype not in _NATIVE
 }
-QUANTIZED_STORAGE = {torch.qint8: torch.int8, torch.qint32: torch.int32} | dict.fromkeys(
-    (torch.quint8, torch.quint4x2, torch.quint2x4), torch.uint8
-)
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 # Stands for the bits of a bfloat16, which are widened only when their tile's turn comes.
 BFLOAT16 = np.dtype("V2")
-FLOAT32 = np.dtype(np.float32)
+FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
+_SHORT_FLOATS = (FLOAT16, BFLOAT16)
+# Those of an array in numpy 1. A tensor must have fewer, since the parts of a complex number take one.
+MAX_DIMENSIONS = 32
 READABLE = _NATIVE | set(_WIDENED)
 SPARSE_LAYOUTS = frozenset((torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc))
 
@@ -52,14 +41,14 @@ def is_in_memory(values: Dense) -> bool:
 def needs_copy(values: Dense) -> bool:
     """Whether `stored` has to copy."""
     if isinstance(values, torch.Tensor):
-        in_place = values.dtype in _NATIVE or values.dtype is torch.bfloat16
+        in_place = values.dtype in _NATIVE or values.dtype in (torch.float16, torch.bfloat16)
         return not (in_place and is_in_memory(values)) or values.is_conj() or values.is_neg()
-    return not values.dtype.isnative or values.dtype == np.float16
+    return not values.dtype.isnative
 
 
 def to_array(values: Dense) -> Array:
     if not isinstance(values, torch.Tensor):
-        if not needs_copy(values):
+        if values.dtype.isnative and values.dtype != FLOAT16:
             return np.asarray(values)
         with np.errstate(all="ignore"):
             return np.asarray(values, np.float32 if values.dtype.char == "e" else values.dtype.newbyteorder("="))
@@ -113,64 +102,56 @@ def _through_python(values: torch.Tensor) -> Array:
 
 def to_lists(values: Dense, flat: bool = False) -> Any:
     if isinstance(values, torch.Tensor):
-        values = to_array(values.dequantize() if values.is_quantized else values.to_dense())
+        values = values.dequantize() if values.is_quantized else values.to_dense()
+        values = to_array(values.flatten() if flat else values)
     return (values.reshape(-1) if flat else values).tolist()
 
 
 def stored(values: Dense) -> Array:
-    """As `to_array`, but it may leave bfloat16 for `widened`."""
-    if isinstance(values, torch.Tensor) and values.dtype is torch.bfloat16 and not needs_copy(values):
-        return to_array(values.view(torch.int16)).view(BFLOAT16)
-    return to_array(values)
+    """As `to_array`, but it may leave 16-bit floats for `widened`."""
+    if values.itemsize != 2 or needs_copy(values):
+        return to_array(values)
+    if not isinstance(values, torch.Tensor):
+        return np.asarray(values)
+    if values.dtype is torch.bfloat16:
+        return np.from_dlpack(_Exported(values.view(torch.int16))).view(BFLOAT16)
+    return np.from_dlpack(_Exported(values))
+
+
+def value_dtype(values: Array) -> np.dtype[np.generic]:
+    """That of `widened(values)`."""
+    return FLOAT32 if values.dtype in _SHORT_FLOATS else values.dtype
 
 
 def widened(tile: Array, buffers: Buffers, name: str) -> Array:
-    if tile.dtype != BFLOAT16:
+    if tile.dtype not in _SHORT_FLOATS:
         return tile
-    # A bfloat16 is the upper half of a float32. Stored as a 32-bit integer two bytes further on, it lands in that half
-    # and clears the lower half of the next: one vectorized pass on a little-endian machine.
     memory = buffers.array(name, (tile.size + 1,), FLOAT32)
-    memory[0] = 0
-    np.ndarray(tile.shape, np.uint32, memory, 2)[...] = tile.view(np.uint16)
-    return np.ndarray(tile.shape, FLOAT32, memory)
+    result: Array = np.ndarray(tile.shape, FLOAT32, memory)
+    if tile.dtype == BFLOAT16:
+        # It is the upper half of a float32. Stored as a 32-bit integer two bytes further on, it lands in that half and
+        # clears the lower half of the next: one vectorized pass on a little-endian machine.
+        memory[0] = 0
+        np.ndarray(tile.shape, np.uint32, memory, 2)[...] = tile.view(np.uint16)
+    elif suits_torch(tile):
+        torch.from_numpy(result).copy_(as_tensor(tile))
+    else:
+        result[...] = tile
+    return result
 
 
-def read(values: Dense | Packed, region: Tile) -> Array:
-    if isinstance(values, Packed):
-        return stored(values.unpack(region))
-    if isinstance(values, torch.Tensor) and values.is_quantized:
-        return to_array(_quantized_region(values, region).dequantize())
-    return stored(values[region])
+def suits_torch(values: Array) -> bool:
+    """Whether torch can read this array into a buffer. Inside torch.func it writes to none from outside."""
+    return values.flags.aligned and min(values.strides) >= 0 and not torch._C._are_functorch_transforms_active()
 
 
-def _quantized_region(values: torch.Tensor, region: Tile) -> torch.Tensor:
-    if values.qscheme() == torch.per_tensor_affine:
-        return values[region]
-    # torch cannot slice a tensor that is quantized per channel, so the slice is rebuilt from its integers.
-    integers = torch.empty(0, dtype=QUANTIZED_STORAGE[values.dtype], device=values.device)
-    integers.set_(values.untyped_storage(), values.storage_offset(), values.shape, values.stride())
-    axis = values.q_per_channel_axis()
-    scales, zero_points = values.q_per_channel_scales()[region[axis]], values.q_per_channel_zero_points()[region[axis]]
-    return torch._make_per_channel_quantized_tensor(integers[region].contiguous(), scales, zero_points, axis)
-
-
-def unpacked(values: Dense | Packed) -> Dense | Packed:
-    """Spreads out the dtypes that pack several values into a byte. A pair of float4 becomes a last axis of two."""
-    if not isinstance(values, torch.Tensor):
-        return values
-    if values.dtype in (torch.quint4x2, torch.quint2x4):
-        return values.dequantize()
-    if values.dtype != torch.float4_e2m1fn_x2:
-        return values
-    positive = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
-    table = np.array([*positive, *(-value for value in positive)], np.float32)
-    pairs = values.view(torch.uint8)
-
-    def unpack(region: Tile) -> Array:
-        packed = to_array(pairs[region[:-1]])
-        return table[np.stack([packed & 0xF, packed >> 4], axis=-1)]
-
-    return Packed((*values.shape, 2), unpack)
+def as_tensor(values: Array) -> torch.Tensor:
+    """A view. `torch.from_numpy` warns of a read-only array, so it gets an alias that is not."""
+    if values.dtype == BFLOAT16:
+        return as_tensor(values.view(np.int16)).view(torch.bfloat16)
+    interface = values.__array_interface__
+    alias = types.SimpleNamespace(__array_interface__=interface | {"data": (interface["data"][0], False)}, base=values)
+    return torch.from_numpy(np.asarray(alias))
 
 
 def strides_of(values: Dense) -> tuple[int, ...]:

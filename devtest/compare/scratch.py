@@ -6,9 +6,10 @@ import numpy as np
 
 from devtest.compare.verdicts import Array
 
-# Elements per tile: the screen's float32 arrays then stay within a 1 MiB cache.
-TILE = 2**16
+# Elements per tile: the screen's arrays then stay in the cache, and its calls cost little beside their work.
+TILE = 2**17
 
+BOOL = np.dtype(bool)
 CACHE_LINE = 64
 _Shape = tuple[int, ...]
 
@@ -31,7 +32,7 @@ class Buffers:
 
     def for_screen(self, shape: _Shape, dtype: np.dtype[np.generic]) -> tuple[Array, Array, Array]:
         if self._screen_key != (shape, dtype):
-            mask = self.array("cleared", shape, np.dtype(bool))
+            mask = self.array("cleared", shape, BOOL)
             self._screen_arrays = self.array("distance", shape, dtype), self.array("allowed", shape, dtype), mask
             self._screen_key = (shape, dtype)
         return self._screen_arrays

@@ -6,32 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from devtest.compare.measurement import Measurement
 from devtest.compare.rule import Rule
 from devtest.compare.scratch import Buffers
 from devtest.compare.verdicts import Array, are_alike_integers, fits_float64, integer_distance, same_values
 
 # Each test costs more than the one before and clears more.
 EQUALITY, ABSOLUTE, FULL = range(3)
-# Errors that differ by less than this share count as equally bad, so that a tensor full of ties is still quick.
-TIE = 2.0**-17
 
 # Outside these, float32 arithmetic with a tolerance is not to be trusted.
 _LEAST_TOLERANCE, _GREATEST_TOLERANCE = 1e-30, 1e30
 _NO_BUFFERS = (None, None, None)
 _Dtype = np.dtype[np.generic]
-
-
-@dataclass(frozen=True)
-class Sorting:
-    """The elements that need no judge, those of them that mismatch, and how many of those are NaN in actual only."""
-
-    settled: Array
-    wrong: Array | None = None
-    nans: int = 0
-
-    @property
-    def doubtful(self) -> int:
-        return self.settled.size - int(np.count_nonzero(self.settled))
 
 
 @dataclass(frozen=True)
@@ -49,6 +35,7 @@ class Screen:
     subtracts_integers: bool
     # Whether integers that `work` may not hold are converted to it before they are subtracted.
     has_wide_integers: bool
+    has_usual_tolerances: bool
 
     @np.errstate(all="ignore")
     def look(
@@ -87,7 +74,7 @@ class Screen:
         elif out is None or buffers is None:
             out = integer_distance(actual, expected).astype(self.work)
         else:
-            spares = (buffers.array(name, actual.shape, actual.dtype) for name in ("most", "least"))
+            spares = (buffers.array(name, actual.shape, actual.dtype) for name in ("spare", "least"))
             out[...] = integer_distance(actual, expected, *spares)
         return out
 
@@ -96,40 +83,20 @@ class Screen:
         np.add(out, self.atol, out)
         return out
 
-    @np.errstate(all="ignore")
-    def sort_out(
-        self, actual: Array, expected: Array, records: tuple[float, float], settle_nans: bool, buffers: Buffers
-    ) -> Sorting | None:
-        """For a tile that is largely wrong: settles the sure mismatches as well as the sure matches.
+    def can_measure(self, actual: Array, expected: Array) -> bool:
+        """Whether this precision tells a sure mismatch as well as a sure match."""
+        if self.is_complex or not self.has_usual_tolerances:
+            return False
+        return not self.has_wide_integers or (fits_float64(actual) and fits_float64(expected))
 
-        A finite mismatch is settled only if it beats neither of the `records`, which are an excess and a relative
-        excess. Returns None where this precision cannot tell.
-        """
-        if self.is_complex or not all(x == 0 or _LEAST_TOLERANCE <= x <= _GREATEST_TOLERANCE for x in self.rule.floats):
-            return None
-        if self.has_wide_integers and not (fits_float64(actual) and fits_float64(expected)):
-            return None
-        past, limit, settled = buffers.for_screen(actual.shape, self.work)
-        magnitude = np.abs(expected, buffers.array("magnitude", actual.shape, self.work), dtype=self.work)
+    def measure(self, actual: Array, expected: Array, buffers: Buffers) -> Measurement:
+        """For a tile that is largely wrong."""
+        past, magnitude, _ = buffers.for_screen(actual.shape, self.work)
         self._distance(actual, expected, past, buffers)
-        if self.is_equality:
-            wrong = past > 0
-        else:
-            np.subtract(past, self._allowed(magnitude, limit), past)
-            wrong = past > np.multiply(limit, 2.0**-18, limit)
-        wrong &= past < _shrink(records[0] * (1 + TIE), self.work)
-        if records[1] < math.inf:
-            wrong &= past < np.multiply(magnitude, _shrink(records[1] * (1 + TIE), self.work), magnitude)
-        nans = 0
-        if settle_nans:
-            lost = (actual != actual) & (expected == expected)
-            nans = int(np.count_nonzero(lost))
-            wrong |= lost
-        (np.equal if self.is_equality else np.less)(past, 0, settled)
-        settled |= wrong
-        if np.count_nonzero(settled) < settled.size * 0.99:
-            settled |= same_values(actual, expected, self.rule)
-        return Sorting(settled, wrong, nans)
+        np.abs(expected, magnitude, dtype=self.work)
+        if not self.is_equality:
+            np.subtract(past, self._allowed(magnitude, buffers.array("spare", actual.shape, self.work)), past)
+        return Measurement(past.reshape(-1), magnitude.reshape(-1), self.rule, buffers)
 
 
 @functools.lru_cache(maxsize=256)
@@ -147,19 +114,20 @@ def screen_for(rule: Rule, actual: _Dtype, expected: _Dtype) -> Screen:
     return Screen(
         rule,
         work,
-        _shrink(rtol, work),
-        _shrink(atol, work),
-        math.floor(min(rule.atol, 2 ** (23 if is_narrow else 52))) if is_whole else _shrink(atol, work).item(),
+        shrunk(rtol, work),
+        shrunk(atol, work),
+        math.floor(min(rule.atol, 2 ** (23 if is_narrow else 52))) if is_whole else shrunk(atol, work).item(),
         is_complex,
         rule.is_equality,
         subtracts_integers,
         has_wide_integers=not subtracts_integers
         and any(dtype.kind in "iu" and dtype.itemsize == 8 for dtype in dtypes),
+        has_usual_tolerances=all(x == 0 or _LEAST_TOLERANCE <= x <= _GREATEST_TOLERANCE for x in rule.floats),
     )
 
 
-def _shrink(tolerance: float, work: _Dtype) -> Array:
-    """A zero-dimensional array, which numpy takes faster than a scalar."""
+def shrunk(tolerance: float, work: _Dtype) -> Array:
+    """A little less, or 0. It is a zero-dimensional array, which numpy takes faster than a scalar."""
     return np.array(0 if tolerance < _LEAST_TOLERANCE else min(tolerance, _GREATEST_TOLERANCE) * (1 - 2.0**-20), work)
 
 

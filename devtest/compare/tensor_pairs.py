@@ -8,9 +8,10 @@ import torch
 from devtest.compare.engine import COPIED_REGION, find_mismatches, survey
 from devtest.compare.mismatches import Mismatches
 from devtest.compare.options import Dtypes, Options
-from devtest.compare.reading import READABLE, SPARSE_LAYOUTS, Dense, Packed, dtype_of, strides_of
+from devtest.compare.reading import READABLE, SPARSE_LAYOUTS, Dense, dtype_of, strides_of
 from devtest.compare.rule import Rule
 from devtest.compare.shortcuts import passes_at_a_glance
+from devtest.compare.unpacking import Packed
 from devtest.tensors.groups import is_quantized
 
 _CPU = torch.device("cpu")

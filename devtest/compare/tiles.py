@@ -1,8 +1,10 @@
 """Cuts two arrays of one shape into rectangles that are compact in the memory of both."""
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from devtest.compare.scratch import CACHE_LINE, Buffers
 from devtest.compare.verdicts import Array
@@ -15,7 +17,8 @@ _CROSSWISE_RUN = 256
 SHORT_ROW = 16
 
 
-def memory_order(shape: Sequence[int], strides: Sequence[int]) -> Order:
+@functools.lru_cache(maxsize=256)
+def memory_order(shape: tuple[int, ...], strides: tuple[int, ...]) -> Order:
     """The axes from the slowest in memory to the fastest. Those that do not move through memory come first."""
     return tuple(
         sorted(range(len(shape)), key=lambda axis: (shape[axis] > 1 and strides[axis] != 0, -abs(strides[axis])))
@@ -57,6 +60,14 @@ def _grow(extents: list[int], shape: Sequence[int], order: Order, limit: int, si
         size *= extents[axis]
 
 
+def ravel(index: Iterable[Any], shape: Sequence[int]) -> Any:
+    """The flat position. The parts of the index may be arrays."""
+    position = 0
+    for offset, size in zip(index, shape, strict=True):
+        position = position * size + offset
+    return position
+
+
 def unravel(position: int, shape: Sequence[int]) -> tuple[int, ...]:
     index = []
     for size in reversed(shape):
@@ -83,19 +94,27 @@ def longest_last(shape: Sequence[int], order: Order) -> Order:
 
 
 def rearranged(tile: Array, order: Order, buffers: Buffers, name: str) -> Array:
-    """A contiguous copy of a tile that lies in memory in `order`.
-
-    It is first packed in its own order, with padded rows: transposing straight from strides that are a power of two
-    evicts each cache line before its second use, and takes six times as long.
-    """
+    """A contiguous copy of a tile that lies in memory in `order`."""
     result = buffers.array(name, tile.shape, tile.dtype)
-    source = tile.transpose(order)
-    row = source.shape[-1]
-    if row < SHORT_ROW:
-        result[...] = tile
-        return result
-    padding = CACHE_LINE // tile.itemsize if row * tile.itemsize >= 2 * CACHE_LINE else 0
-    packed = buffers.array("packed", (*source.shape[:-1], row + padding), tile.dtype)[..., :row]
-    packed[...] = source
-    result.transpose(order)[...] = packed
+    if tile.shape[order[-1]] >= SHORT_ROW:
+        packed = padded_like(tile, order, buffers, "spare")
+        packed[...] = tile
+        tile = packed
+    result[...] = tile
     return result
+
+
+def padded_like(tile: Array, order: Order, buffers: Buffers, name: str) -> Array:
+    """Room for a tile in its own `order`, with padded rows.
+
+    Reading across rows that lie a power of two apart evicts each cache line before its second use, and takes six times
+    as long as copying them here first.
+    """
+    *outer, row = (tile.shape[axis] for axis in order)
+    padding = CACHE_LINE // tile.itemsize if row * tile.itemsize >= 2 * CACHE_LINE else 0
+    return buffers.array(name, (*outer, row + padding), tile.dtype)[..., :row].transpose(inverse(order))
+
+
+def inverse(order: Order) -> Order:
+    """The order that undoes this one."""
+    return tuple(sorted(range(len(order)), key=order.__getitem__))

@@ -1,6 +1,7 @@
 """The rule's verdict on each element of two arrays. `Rule.accepts` settles what float64 arrays cannot."""
 
 import enum
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,6 +93,13 @@ def _judge_parts(actual: Array, expected: Array, rule: Rule) -> Verdicts:
         unmendable &= ~same_values(actual, expected, rule)
     past[~finite] = relative[~finite] = 0
     return Verdicts(past, relative, _kinds(actual, expected) * unmendable)
+
+
+def greatest_ratio(ratios: Array) -> int:
+    """Its position, if any is positive. Zero over zero does not count, and may be overwritten."""
+    # Positive floats are ordered as their bits are, and on x86 that NaN has its sign bit set.
+    at = int(ratios.view(f"i{ratios.itemsize}").argmax())
+    return int(np.fmax(ratios, 0, out=ratios).argmax()) if math.isnan(ratios.item(at)) else at
 
 
 def _kinds(actual: Array, expected: Array) -> Array:

@@ -10,10 +10,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from devtest import float8_types, get_all_dtypes, is_integral
-from devtest.compare import device, engine, scratch, shortcuts, sweep
+from devtest import float8_types, get_all_dtypes, get_all_fp_dtypes, is_integral
+from devtest.compare import device, engine, measurement, scan, scratch, shortcuts, threads, triage
 from devtest.compare.messages import passing_tolerance
+from devtest.compare.reading import stored as stored_array
+from devtest.compare.reading import value_dtype
 from devtest.compare.rule import Rule
+from devtest.compare.screen import screen_for
 from devtest.compare.verdicts import Special
 from devtest.tensors.formats import SIGNED_OF_SIZE, integer_range
 
@@ -147,18 +150,33 @@ def test_each_element_gets_the_exact_verdict_on_every_path(seed, dtypes, rule):
             assert wanted or not on_device[at]
 
 
-@settings(seeded, max_examples=150)
-@given(st.integers(0, 2**32), PAIRS, RULES, st.permutations(range(3)), st.permutations(range(3)), st.booleans())
-def test_statistics_are_right_across_tiles_and_regions(seed, dtypes, rule, actual_order, expected_order, on_gpu):
+def take_few_for_many(patch, threaded):
+    """Sends a small tensor the ways of a large one."""
+    for module in (scan, triage):
+        patch.setattr(module, "MANY", 3)
+    for module in (measurement, threads, triage):
+        patch.setattr(module, "RUN", 4)
+    patch.setattr(measurement, "_FEW_RUNS", 1)
+    patch.setattr(triage, "_BATCH", 6)
+    patch.setattr(threads, "_LEAST_SIZE", 0)
+    patch.setattr(threads.WATCH, "is_ready", lambda: threaded)  # even on a busy machine
+
+
+ORDERS = st.permutations(range(3))
+
+
+@settings(seeded, max_examples=300)
+@given(st.integers(0, 2**32), PAIRS, RULES, ORDERS, ORDERS, st.sampled_from(["numpy", "threads", "gpu"]))
+def test_statistics_are_right_across_tiles_and_regions(seed, dtypes, rule, actual_order, expected_order, way):
     shape = (3, 7, 10) if seed % 2 else (2, 17, 16)
     actual, expected, truth = edge_case(seed, dtypes, rule, math.prod(shape))
     actual, expected = laid_out(actual.view(shape), actual_order), laid_out(expected.view(shape), expected_order)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(scratch, "TILE", 5 + seed % 23)
-        patch.setattr(sweep, "_BATCH", 6)
+        take_few_for_many(patch, way == "threads")
         for name in ("REGION", "COPIED_REGION"):
             patch.setattr(engine, name, 30 + seed % 90)
-        if on_gpu:
+        if way == "gpu":
             patch.setattr(engine, "DEVICE_BYTES", 4000)
             patch.setattr(engine, "_share_a_gpu", lambda *_: True)
             patch.setattr(engine, "needs_copy", lambda _: True)
@@ -178,29 +196,49 @@ def test_statistics_are_right_across_tiles_and_regions(seed, dtypes, rule, actua
             assert not getattr(engine.survey(actual, expected, looser), "worst", ())
 
 
+def passes_on_threads(actual, expected, rule):
+    left, right = stored_array(actual), stored_array(expected)
+    screen = screen_for(rule, value_dtype(left), value_dtype(right))
+    return threads.measure(left, right, screen, scratch.Buffers()) is None
+
+
+THREADED = st.sampled_from([*get_all_fp_dtypes(), torch.int8, torch.int32, torch.int64, torch.uint64])
+USUAL_RULES = st.builds(Rule, st.sampled_from([0, 1.3e-6, 1e-3, 0.5, 1]), st.sampled_from([0, 1e-30, 1e-5, 1, 3]))
+
+
 @settings(seeded, max_examples=300)
-@given(st.integers(0, 2**32), RULES, st.sampled_from(list(shortcuts._THREADED_FLOATS)), st.booleans())
-def test_torchs_threads_never_clear_a_bad_float(seed, rule, dtype, is_rough):
+@given(st.integers(0, 2**32), RULES | USUAL_RULES, THREADED, st.booleans())
+def test_torchs_threads_give_each_element_the_exact_verdict(seed, rule, dtype, is_rough):
     actual, expected, truth = edge_case(seed, (dtype, dtype), rule, 6)
-    for at, wanted in enumerate(truth):
-        right = torch.full((40, 30), 1024.0, dtype=dtype)
-        left = laid_out(right * (1 + is_rough * torch.finfo(dtype).eps), (seed % 2, 1 - seed % 2))
-        left[0, at], right[0, at] = actual[at], expected[at]
-        assert wanted or not shortcuts._close_floats(left, right, rule)
+    filler = 1024 * (1 + is_rough * torch.finfo(dtype).eps) if dtype.is_floating_point else 100 + is_rough
+    right = torch.full((40, 30), 1024 if dtype.is_floating_point else 100, dtype=dtype)
+    left = laid_out(torch.full((40, 30), filler, dtype=dtype), (seed % 2, 1 - seed % 2))
+    others = 0 if verdict(left[0, 0].item(), right[0, 0].item(), rule) else left.numel() - 1
+    with pytest.MonkeyPatch.context() as patch:
+        take_few_for_many(patch, threaded=True)
+        for at, wanted in enumerate(truth):
+            left[0, 1], right[0, 1] = actual[at], expected[at]
+            assert getattr(engine.survey(left, right, rule), "count", 0) == others + (not wanted)
 
 
 @pytest.mark.parametrize("scale", [1, 40, 1000])
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
-def test_torchs_threads_clear_a_rounding_error(scale, order):
-    expected = torch.linspace(scale * 4, 0, 6000).view(60, 100)
-    assert shortcuts._close_floats(laid_out(expected.nextafter(expected * 2), order), expected, Rule(1.3e-6, 1e-5))
+@pytest.mark.parametrize("rows", [60, 128])
+def test_torchs_threads_clear_a_rounding_error(scale, order, rows):
+    expected = torch.linspace(scale * 4, 0, rows * 100).view(rows, 100)
+    actual = laid_out(expected.nextafter(expected * 2), order)
+    assert passes_on_threads(actual, expected, Rule(1.3e-6, 1e-5))
+    actual[-1, 7] += 1
+    assert not passes_on_threads(actual, expected, Rule(1.3e-6, 1e-5))
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.int32, torch.int64, torch.uint64], ids=str)
 @pytest.mark.parametrize("rule", [Rule(), Rule(0, 100), Rule(0.5, 2**30)], ids=str)
-def test_largely_wrong_integers_get_the_true_count_and_worst(monkeypatch, dtype, rule):
+@pytest.mark.parametrize("threaded", [False, True])
+def test_largely_wrong_integers_get_the_true_count_and_worst(monkeypatch, dtype, rule, threaded):
     monkeypatch.setattr(scratch, "TILE", 1000)
-    monkeypatch.setattr(sweep, "_BATCH", 50)
+    take_few_for_many(monkeypatch, threaded)
+    monkeypatch.setattr(triage, "_BATCH", 50)
     actual, expected = (any_bits(np.random.default_rng(seed), 5000, dtype) for seed in (0, 1))
     past = [
         abs(a - e) - rule.atol - Fraction(rule.rtol) * abs(e)
@@ -224,12 +262,22 @@ def test_only_a_small_region_of_a_device_comes_to_the_host(monkeypatch):
     assert engine._regions(actual, expected, Rule()) == [(slice(69, 70), slice(0, 10)), (slice(70, 73), slice(0, 10))]
 
 
-def test_threads_rest_after_a_stall(monkeypatch):
-    clock = iter([0, 0.0001, 1, 1.01, 1.5, 3, 3.0001])
-    monkeypatch.setattr(shortcuts, "time", types.SimpleNamespace(monotonic=lambda: next(clock)))
+def test_threads_rest_after_two_stalls_in_a_row(monkeypatch):
+    clock = types.SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr(threads, "time", clock)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    threads = shortcuts._Threads()
-    assert [threads.passes(lambda: True, 2**21) for _ in range(4)] == [True, True, False, True]
+    watch, now, readiness = threads.Watch(), 0, []
+
+    def work(seconds):
+        nonlocal now
+        now += seconds
+
+    for seconds in (0.0001, 0.01, 0.0001, 0.01, 0.01):
+        watch.run(2**21, work, seconds)
+        readiness.append(watch.is_ready())
+    assert readiness == [True, True, True, True, False]
+    work(1)
+    assert watch.is_ready()
 
 
 def laid_out(tensor, order):
@@ -237,14 +285,15 @@ def laid_out(tensor, order):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64, torch.uint8, torch.int64], ids=str)
-@pytest.mark.parametrize("size", [2**11 + 1, 2**13 + 1, 2**17, 2**17 + 1, 2**19 + 3, 2**21 + 5])
+@pytest.mark.parametrize("size", [2**11 + 1, 2**13 + 1, 2**17, 2**17 + 1, 2**19 + 3, 2**20 + 8, 2**21 + 5])
 def test_one_wrong_element_is_found_at_each_boundary(monkeypatch, size, dtype):
-    monkeypatch.setattr(shortcuts._THREADS, "passes", lambda work, _: work())  # even on a busy machine
+    monkeypatch.setattr(threads.WATCH, "is_ready", lambda: True)  # even on a busy machine
+    monkeypatch.setattr(shortcuts, "_UNCACHED_BYTES", 2**20)
     expected = torch.ones(size, dtype=dtype)
     actual = expected.clone()
     rule = Rule(1e-6, 1e-5)
     assert engine.find_mismatches(actual, expected, rule) is None
-    for at in {0, size - 1, size // 2, *(min(size - 1, 2**power - back) for power in (16, 19, 21) for back in (0, 1))}:
+    for at in {0, size - 1, size // 2, *(min(size - 1, 2**power - back) for power in (17, 20, 21) for back in (0, 1))}:
         for wrong in (0, 2, math.nan) if dtype.is_floating_point else (0,):
             actual[at] = wrong
             found = engine.find_mismatches(actual, expected, rule)
@@ -254,13 +303,29 @@ def test_one_wrong_element_is_found_at_each_boundary(monkeypatch, size, dtype):
 
 
 @pytest.mark.parametrize("spoil", [lambda x: x + 1, lambda x: x * 2, lambda x: x.flip(0), lambda x: x * (1 + 2e-3 * x)])
-def test_a_largely_wrong_tensor_gets_the_true_count_and_worst(spoil):
+@pytest.mark.parametrize("threaded", [False, True])
+@pytest.mark.parametrize("infinities", [0, 1])
+def test_a_largely_wrong_tensor_gets_the_true_count_and_worst(monkeypatch, spoil, threaded, infinities):
+    monkeypatch.setattr(threads.WATCH, "is_ready", lambda: threaded)
     expected = torch.randn(400_000, generator=torch.Generator().manual_seed(0))
     actual = spoil(expected)
-    actual[-7] = math.inf
+    actual[-7] = math.inf if infinities else actual[-7]
     past = (actual.double() - expected.double()).abs() - (1e-5 + 1e-3 * expected.double().abs())
     found = engine.find_mismatches(actual, expected, Rule(1e-3, 1e-5))
     assert found.count == (past > 0).sum()
-    assert [group.example.index for group in found.specials] == [(400_000 - 7,)]
+    assert [group.example.index for group in found.specials] == [(400_000 - 7,)] * infinities
     shown = [past[sample.index].item() for sample in found.worst[:5]]
-    assert shown == pytest.approx(past.topk(6).values[1:].tolist(), rel=1e-5)
+    assert shown == pytest.approx(past.topk(5 + infinities).values[infinities:].tolist(), rel=1e-5)
+    relative = (past / expected.abs()).nan_to_num(posinf=0)
+    assert max(relative[sample.index].item() for sample in found.worst) == pytest.approx(
+        float(relative.max()), rel=1e-5
+    )
+
+
+@pytest.mark.parametrize("dtype", float8_types(), ids=str)
+def test_float8_with_the_same_bits_still_fails_on_a_nan(dtype):
+    every = torch.arange(256, dtype=torch.uint8).view(dtype)
+    nans = int(every.float().isnan().sum())
+    assert engine.find_mismatches(every, every.clone(), Rule()).count == nans
+    assert engine.find_mismatches(every, every.clone(), Rule(equal_nan=True)) is None
+    assert sum(not shortcuts.passes_at_a_glance(one, one, Rule()) for one in every.split(1)) == nans

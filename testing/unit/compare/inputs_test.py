@@ -220,6 +220,33 @@ def test_quantized_per_channel(monkeypatch, zero_points):
     failure(quantized, values.tolist())
 
 
+@pytest.mark.parametrize("dtype", [torch.quint4x2, torch.quint2x4], ids=str)
+def test_quantized_below_a_byte(monkeypatch, dtype):
+    monkeypatch.setattr(engine, "COPIED_REGION", 4)
+    values = torch.rand(3, 5, 3, generator=torch.Generator().manual_seed(0))
+    whole = torch.quantize_per_tensor(values, 0.13, 1, dtype)
+    for quantized in (
+        whole,
+        torch.quantize_per_channel(values, torch.arange(1, 6) / 17, torch.arange(5) / 3, 1, dtype),
+    ):
+        assert_close(quantized, quantized.dequantize().tolist(), rtol=0, atol=0)
+        failure(quantized, values.tolist())
+    assert_close(whole[1:].transpose(0, 2), whole.dequantize()[1:].transpose(0, 2).tolist(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dimensions", [32, 64, 70])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int64, torch.cfloat], ids=str)
+def test_more_dimensions_than_numpy_has(dimensions, dtype):
+    shape = (1, 3, *[1] * (dimensions - 3), 2)
+    actual, expected = (torch.tensor([1, 1, 1, 1, 1, last], dtype=dtype).view(shape) for last in (2, 1))
+    assert_close(actual, expected, rtol=0, atol=1)
+    assert_close(actual, actual.tolist())
+    assert_equal(actual.view(-1)[-1].view([1] * dimensions), 2)
+    for other in (expected, expected.tolist()):
+        assert str(tuple(size - 1 for size in shape)) in failure(actual, other)
+    failure(*(x.view(-1)[-1].view([1] * dimensions) for x in (actual, expected)))
+
+
 def test_float4_and_exponent_only_floats():
     def packed(*pairs):
         return torch.tensor(pairs, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)

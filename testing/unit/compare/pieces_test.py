@@ -1,6 +1,7 @@
 """Sparse tensors, nested tensors and lists, which are compared piece by piece."""
 
 import collections
+import itertools
 import math
 import tracemalloc
 from fractions import Fraction
@@ -10,7 +11,7 @@ import torch
 from torch.profiler import profile
 
 from devtest import assert_close
-from devtest.compare import assert_equal, engine, leaves, nested, sparse, tensor_pairs
+from devtest.compare import assert_equal, engine, leaves, nested, sparse, sparse_entries, tensor_pairs
 from devtest.compare.reading import SPARSE_LAYOUTS
 from devtest.compare.rule import Rule
 
@@ -51,12 +52,14 @@ def test_advice_covers_numbers_that_no_array_holds():
 
 @pytest.mark.parametrize("layout", sorted(SPARSE_LAYOUTS, key=str), ids=str)
 @pytest.mark.parametrize("dense_dim", [0, 1])
-def test_entries_at_the_same_places_are_compared_where_they_lie(monkeypatch, layout, dense_dim):
-    monkeypatch.setattr(sparse, "COPIED_REGION", 3)
-    monkeypatch.delattr(sparse, "_entries")
+@pytest.mark.parametrize("batch", [(), (2, 3)])
+def test_entries_at_the_same_places_are_compared_where_they_lie(monkeypatch, layout, dense_dim, batch):
+    monkeypatch.setattr(sparse_entries, "PART", 3)
+    monkeypatch.delattr(sparse, "_windows")
     expected = torch.ones((6, 9, 2)[: 2 + dense_dim])
     expected[2:4] = expected[:, :3] = 0
-    actual, index = expected.clone(), (5, 7, 1)[: 2 + dense_dim]
+    expected = expected.expand(*batch, *expected.shape)
+    actual, index = expected.clone(), (*(size - 1 for size in batch), *(5, 7, 1)[: 2 + dense_dim])
     actual[index] = 2
     blocks = (2, 3) if layout in (torch.sparse_bsr, torch.sparse_bsc) else None
     pair = [x.to_sparse(layout=layout, blocksize=blocks, dense_dim=dense_dim) for x in (actual, expected)]
@@ -67,6 +70,7 @@ def test_entries_at_the_same_places_are_compared_where_they_lie(monkeypatch, lay
 @pytest.mark.parametrize("repeated", range(5))
 def test_entries_that_repeat_at_the_same_places_still_add_up(monkeypatch, repeated):
     monkeypatch.setattr(sparse, "COPIED_REGION", 2)
+    monkeypatch.setattr(sparse_entries, "PART", 2)
     columns = sorted([*range(5), repeated])
     for make in (
         lambda values: torch.sparse_coo_tensor([columns], values, (5,)),
@@ -77,23 +81,72 @@ def test_entries_that_repeat_at_the_same_places_still_add_up(monkeypatch, repeat
             assert_close(make(torch.full((6,), 0.75)), make(torch.zeros(6)), rtol=0, atol=1)
 
 
+def shuffled(dense, sparse_dims=None):
+    """Each entry as two halves, in no order."""
+    coo = dense.to_sparse(sparse_dims or dense.ndim)
+    order = torch.randperm(2 * coo._nnz(), generator=torch.Generator().manual_seed(0)) % coo._nnz()
+    return torch.sparse_coo_tensor(coo.indices()[:, order], coo.values()[order] / 2, dense.shape)
+
+
+STORAGES = {
+    "shuffled": shuffled,
+    "shuffled rows": lambda x: shuffled(x, 2),
+    "shuffled blocks": lambda x: shuffled(x, 1),
+    "batched csr": torch.Tensor.to_sparse_csr,
+    "hybrid csc": lambda x: x.to_sparse_csc(dense_dim=1),
+    "batched bsc": lambda x: x.to_sparse_bsc((2, 3)),
+}
+
+
+@pytest.mark.parametrize("region", [2, 7, 50])
+@pytest.mark.parametrize(("left", "right"), list(itertools.combinations_with_replacement(STORAGES, 2)))
+def test_windows_of_entries_add_up(monkeypatch, left, right, region):
+    monkeypatch.setattr(sparse, "COPIED_REGION", region)
+    monkeypatch.setattr(sparse_entries, "PART", 11)
+    expected = torch.arange(1.0, 73).view(3, 4, 6)
+    expected[:, :2, :3] = 0
+    actual = expected.roll(2, 1) * 2
+    actual[:, 2:, 3:] = expected[:, 2:, 3:]
+    found = sparse.find_sparse_mismatches(STORAGES[left](actual), STORAGES[right](expected), Rule())
+    whole = engine.find_mismatches(actual, expected, Rule())
+    assert (found.count, found.total, found.worst[:5]) == (whole.count, whole.total, whole.worst[:5])
+    assert sparse.find_sparse_mismatches(STORAGES[left](actual), STORAGES[right](actual), Rule()) is None
+
+
 def with_holes(values):
     offsets = torch.arange(0, len(values) + 1, 2**13)
     return torch.nested.nested_tensor_from_jagged(values, offsets, offsets.diff() - 1)
 
 
-@pytest.mark.parametrize("pack", [with_holes, torch.Tensor.to_sparse, torch.Tensor.to_sparse_csr])
+PACKS = {
+    "jagged": with_holes,
+    "coo": torch.Tensor.to_sparse,
+    "csr": torch.Tensor.to_sparse_csr,
+    "shuffled": shuffled,
+    "batched": lambda x: x.view(4, -1, 2).to_sparse_csr(),
+    "quint4x2": lambda x: torch.quantize_per_tensor(x, 1, 0, torch.quint4x2),
+}
+
+
+@pytest.mark.parametrize("pack", PACKS.values(), ids=PACKS)
 def test_no_allocation_grows_with_the_input(monkeypatch, pack):
-    for module in (nested, sparse):
-        monkeypatch.setattr(module, "COPIED_REGION", 2**16)
-    actual, expected = pack(torch.ones(2**19, 2)), pack(torch.full((2**19, 2), 2.0))
+    for module in (engine, nested, sparse):
+        monkeypatch.setattr(module, "COPIED_REGION", 2**15)
+    monkeypatch.setattr(sparse_entries, "PART", 2**14)
+    actual, expected = pack(torch.ones(2**17, 2)), pack(torch.full((2**17, 2), 2.0))
     with profile(profile_memory=True) as run, pytest.raises(AssertionError):
         assert_close(actual, expected)
-    assert 0 < max(event.cpu_memory_usage for event in run.events()) < 2**20
+    assert max(event.cpu_memory_usage for event in run.events()) < 2**19
+    tracemalloc.start()  # numpy reports to it
+    try:
+        message(actual, expected)
+        assert 0 < tracemalloc.get_traced_memory()[1] < 4 * 2**20
+    finally:
+        tracemalloc.stop()
 
 
 def use_regions_of(size, monkeypatch):
-    for module in (engine, leaves, tensor_pairs):
+    for module in (engine, leaves, sparse, tensor_pairs):
         monkeypatch.setattr(module, "COPIED_REGION", size)
 
 
@@ -109,6 +162,7 @@ PACKINGS = {
     "list of tensors": list,
     "list of arrays": lambda x: list(x.numpy()),
     "coo": torch.Tensor.to_sparse,
+    "shuffled": shuffled,
     "hybrid": lambda x: x.to_sparse(1),
     "batched csc": torch.Tensor.to_sparse_csc,
 }

@@ -1,0 +1,88 @@
+"""Takes a comparison tile by tile: a screen clears what it can, and the rest goes to triage."""
+
+import numpy as np
+
+from devtest.compare import scratch, threads
+from devtest.compare.mismatches import Index, Mismatches
+from devtest.compare.reading import value_dtype, widened
+from devtest.compare.rule import Rule
+from devtest.compare.screen import EQUALITY, Screen, screen_for
+from devtest.compare.tally import Tally
+from devtest.compare.tiles import Order, memory_order, rearranged, tiles, working_order
+from devtest.compare.triage import MANY, Triage
+from devtest.compare.verdicts import Array
+
+# The screen goes back to its cheapest test after this many tiles, in case the need for more was local.
+_RETRY = 16
+
+
+class Scan:
+    """One comparison's way through its regions."""
+
+    def __init__(self, shape: Index, rule: Rule) -> None:
+        self._shape = shape
+        self._rule = rule
+        self._buffers = scratch.borrow()
+        self._tally: Tally | None = None
+        self._effort = EQUALITY
+        self._tiles_seen = 0
+        self._is_largely_wrong = False
+
+    def cover(self, actual: Array, expected: Array, origin: Index) -> None:
+        screen = screen_for(self._rule, value_dtype(actual), value_dtype(expected))
+        order = working_order(actual, expected)
+        actual, expected = actual.transpose(order), expected.transpose(order)
+        corner = [origin[axis] for axis in order]
+        if threads.can_screen(actual, expected, screen):
+            size = 2 * actual.size * screen.work.itemsize
+            if measured := threads.WATCH.run(size, threads.measure, actual, expected, screen, self._buffers):
+                left, right = widened(actual, self._buffers, "actual"), widened(expected, self._buffers, "expected")
+                self._triage(left, right, corner, order).sort_out(measured)
+            return
+        straight = tuple(range(actual.ndim))
+        left_order, right_order = _crosswise_order(actual), _crosswise_order(expected)
+        for tile in tiles(actual.shape, scratch.TILE, straight, left_order or right_order or straight):
+            left = self._ready(actual[tile], left_order, "actual")
+            right = self._ready(expected[tile], right_order, "expected")
+            start = [first + cut.start for first, cut in zip(corner, tile, strict=True)]
+            self._cover_tile(screen, left, right, start, order)
+
+    def _ready(self, tile: Array, crosswise: Order | None, name: str) -> Array:
+        """The same values, as numpy computes on them quickly."""
+        tile = rearranged(tile, crosswise, self._buffers, f"{name}, rearranged") if crosswise else tile
+        return widened(tile, self._buffers, name)
+
+    def _cover_tile(self, screen: Screen, actual: Array, expected: Array, corner: list[int], order: Order) -> None:
+        if not (self._is_largely_wrong and screen.can_measure(actual, expected)):
+            if (cleared := self._look(screen, actual, expected)) is None:
+                return
+            suspect = np.logical_not(cleared).reshape(-1)
+            if np.count_nonzero(suspect) <= MANY or not screen.can_measure(actual, expected):
+                self._triage(actual, expected, corner, order).judge_all(suspect)
+                return
+        measured = screen.measure(actual, expected, self._buffers)
+        self._is_largely_wrong = self._triage(actual, expected, corner, order).sort_out(measured) > MANY
+
+    def _look(self, screen: Screen, actual: Array, expected: Array) -> Array | None:
+        self._tiles_seen += 1
+        effort = self._effort if self._tiles_seen % _RETRY else EQUALITY
+        cleared, effort = screen.look(actual, expected, effort, self._buffers)
+        if cleared is None:
+            self._effort = effort
+        return cleared
+
+    def _triage(self, actual: Array, expected: Array, corner: list[int], order: Order) -> Triage:
+        self._tally = self._tally or Tally(self._shape, self._rule)
+        return Triage(actual, expected, corner, order, self._tally)
+
+    def finish(self) -> Mismatches | None:
+        self._buffers.give_back()
+        return self._tally.result() if self._tally else None
+
+
+def _crosswise_order(values: Array) -> Order | None:
+    """Its order in memory, if its last axis is not the fastest."""
+    if values.flags.c_contiguous or not values.strides[-1]:
+        return None
+    order = memory_order(values.shape, values.strides)
+    return order if order[-1] != values.ndim - 1 else None

@@ -1,0 +1,121 @@
+"""Settles the suspects of one tile. Where they are many, only a few need the exact judge."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from devtest.compare.measurement import RUN, Measurement
+from devtest.compare.mismatches import TIE, WORST, Index, Sample
+from devtest.compare.screen import shrunk
+from devtest.compare.tally import Tally
+from devtest.compare.tiles import Order, inverse, unravel
+from devtest.compare.verdicts import Array, Special, same_values
+
+# Sorting out more suspects than this costs less than judging them all.
+MANY = 2**12
+# The judge takes at most this many elements at once, which bounds its memory.
+_BATCH = 2**15
+
+
+class Triage:
+    """Axis `i` of the tile is axis `order[i]` of the tensor, and starts at `corner[i]`. Masks and positions are flat.
+
+    Both ways through it tell the tally of every mismatch, and return their number.
+    """
+
+    def __init__(self, actual: Array, expected: Array, corner: Sequence[int], order: Order, tally: Tally) -> None:
+        self._actual, self._expected, self._corner, self._tally = actual, expected, corner, tally
+        self._back = inverse(order)
+
+    def judge_all(self, suspect: Array) -> int:
+        if (count := int(np.count_nonzero(suspect))) <= MANY:
+            return self._judge_few(np.flatnonzero(suspect))
+        return self._judge_many(suspect, count, suspect)
+
+    def sort_out(self, measured: Measurement) -> int:
+        if (positions := measured.few_suspects()) is not None:
+            return self._judge_few(positions)
+        suspect, wrong = measured.masks()
+        if (count := int(np.count_nonzero(suspect))) <= MANY:
+            return self._judge_few(np.flatnonzero(suspect))
+        self._rank(measured)
+        if not measured.is_finite:
+            lost = ((self._actual != self._actual) & (self._expected == self._expected)).reshape(-1)
+            self._tally.add_specials(Special.NAN_IN_ACTUAL, lost, self._sample)
+            wrong |= lost
+        if (doubtful := count - int(np.count_nonzero(wrong))) > MANY:
+            suspect &= ~same_values(self._actual, self._expected, self._tally.rule).reshape(-1)
+            count = int(np.count_nonzero(suspect))
+        return self._judge_many(suspect, count, np.greater(suspect, wrong, wrong) if doubtful else None)
+
+    def _judge_few(self, positions: Array) -> int:
+        """Their mask spans only the box around them."""
+        if len(positions):
+            positions = positions[self._tally.judge(*self._gathered(positions))]
+        if len(positions):
+            places = np.array(np.unravel_index(positions, self._actual.shape))
+            first, last = places.min(1), places.max(1)
+            mask = np.zeros(last - first + 1, bool)
+            mask[tuple(places - first[:, None])] = True
+            self._report(mask, first.tolist(), len(positions))
+        return len(positions)
+
+    def _judge_many(self, suspect: Array, count: int, doubts: Array | None) -> int:
+        """Of the `count` suspects, those outside `doubts` are known to be wrong."""
+        for positions in () if doubts is None else _batches(doubts):
+            suspect[positions] = verdicts = self._tally.judge(*self._gathered(positions))
+            count -= len(positions) - int(np.count_nonzero(verdicts))
+        if count:
+            self._report(suspect.reshape(self._actual.shape), [0] * self._actual.ndim, count)
+        return count
+
+    def _report(self, mask: Array, first: Sequence[int], count: int) -> None:
+        """`mask` starts at `first` in the tile."""
+        actual = self._actual[tuple(slice(start, start + size) for start, size in zip(first, mask.shape, strict=True))]
+        self._tally.count(actual.transpose(self._back), mask.transpose(self._back), self._index(first), count)
+
+    def _rank(self, measured: Measurement) -> None:
+        """First the likely leaders set the records. Then come any others whose measured errors still beat those."""
+        past, peaks = measured.past, measured.peaks
+        bar, relative_bar = self._bars(past)
+        runs = np.argsort(-peaks, kind="stable")[:WORST]
+        least_peak = peaks[runs[-1]]
+        starts = (runs[peaks[runs] > bar] * RUN).tolist()
+        leaders = [start + np.flatnonzero(past[start : start + RUN] >= least_peak) for start in starts]
+        # Nothing beats an error where zero is expected.
+        relative, at = measured.relative() if relative_bar < math.inf else (past, 0)
+        leaders += [np.array([at])] * (relative.item(at) > relative_bar)
+        if not leaders:
+            return
+        self._tally.rank(*self._gathered(np.sort(np.concatenate(leaders))))
+        bar, relative_bar = self._bars(past)
+        if least_peak > bar or relative.item(at) > relative_bar:
+            for positions in _batches((past > bar) | (relative > relative_bar)):
+                self._tally.rank(*self._gathered(positions))
+
+    def _bars(self, like: Array) -> list[float]:
+        """The measured excess and relative excess up to which an element at most ties with the records."""
+        records = self._tally.records
+        return [shrunk(record * (1 + TIE), like.dtype).item() if record < math.inf else record for record in records]
+
+    def _gathered(self, positions: Array) -> tuple[Array, Array, Callable[[int], Sample]]:
+        actual, expected = _take(self._actual, positions), _take(self._expected, positions)
+        return actual, expected, lambda at: self._sample(positions.item(at))
+
+    def _sample(self, position: int) -> Sample:
+        place = unravel(position, self._actual.shape)
+        return Sample(self._index(place), self._actual.item(place), self._expected.item(place))
+
+    def _index(self, place: Sequence[int]) -> Index:
+        return tuple([self._corner[axis] + place[axis] for axis in self._back])
+
+
+def _batches(mask: Array) -> Iterator[Array]:
+    positions = np.flatnonzero(mask)
+    return (positions[start : start + _BATCH] for start in range(0, len(positions), _BATCH))
+
+
+def _take(values: Array, positions: Array) -> Array:
+    """`take` would copy all of an array that is not contiguous."""
+    return values.take(positions) if values.flags.c_contiguous else values[np.unravel_index(positions, values.shape)]
