@@ -132,7 +132,8 @@ PACKS = {
 def test_no_allocation_grows_with_the_input(monkeypatch, pack):
     for module in (engine, nested, sparse):
         monkeypatch.setattr(module, "COPIED_REGION", 2**15)
-    monkeypatch.setattr(sparse_entries, "PART", 2**14)
+    for name in ("PART", "_KEPT_KEYS"):
+        monkeypatch.setattr(sparse_entries, name, 2**14)
     actual, expected = pack(torch.ones(2**17, 2)), pack(torch.full((2**17, 2), 2.0))
     with profile(profile_memory=True) as run, pytest.raises(AssertionError):
         assert_close(actual, expected)
