@@ -7,70 +7,83 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from testing.benchmarks import sample_files
 from testing.benchmarks.timing import Result, Work, best_times, race
 
-OURS = "from devtest import TestCase, dtypes, instantiate_device_type_tests, parametrize, run_tests"
-PEERS = """\
-from torch.testing._internal.common_device_type import dtypes, instantiate_device_type_tests
-from torch.testing._internal.common_utils import TestCase, parametrize, run_tests"""
-FILE = """\
-import torch
-{imports}
-
-class TestAdd(TestCase):
-    @dtypes(torch.float32, torch.float64, torch.float16, torch.int32, torch.int64)
-    @parametrize("n", range({count} // 5))
-    def test_add(self, device, dtype, n):
-        x = torch.ones(8, device=device, dtype=dtype)
-        self.assertEqual(x + x, x * 2)
-
-instantiate_device_type_tests(TestAdd, globals(), only_for="cpu")
-if __name__ == "__main__":
-    run_tests()
-"""
 UNSUPERVISED = """\
-import os, runpy
+import os, runpy, sys
 from devtest.runner import processes
 processes.is_being_watched = lambda: True
 try:
-    runpy.run_path("ours_10000.py", run_name="__main__")
+    runpy.run_path(sys.argv.pop(), run_name="__main__")
 except SystemExit as end:
     os._exit(end.code)
 os._exit(1)
+"""
+PEAK_MEMORY = """\
+import resource, subprocess, sys
+subprocess.run([sys.executable, sys.argv[1]], check=True, capture_output=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
 """
 PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "no:devtest"]
 PLUGIN = ["-p", "devtest.runner.pytest_plugin"]
 
 
-def python(folder: Path, *words: str, **variables: str) -> Work:
-    # With bytecode, as the installed peer has.
-    environ = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONUNBUFFERED": "", **variables}
-    options = {"cwd": folder, "env": environ, "check": True, "capture_output": True}
-    return lambda: subprocess.run([sys.executable, *words], **options)
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def files(self, cases: int, shape: str = "parametrized") -> list[str]:
+        """Ours, then the peer's."""
+        names = {framework: f"{framework}_{shape}_{cases}.py" for framework in sample_files.IMPORTS}
+        for framework, name in names.items():
+            (self._path / name).write_text(sample_files.text(framework, cases, shape))
+        return list(names.values())
+
+    def python(self, *words: str, status: int = 0, **variables: str) -> Work:
+        # With bytecode, as the installed peer has.
+        environ = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONUNBUFFERED": "", **variables}
+
+        def work() -> bytes:
+            done = subprocess.run([sys.executable, *words], cwd=self._path, env=environ, capture_output=True)
+            if done.returncode != status:
+                raise RuntimeError(done.stderr.decode()[-2000:])
+            return done.stdout
+
+        return work
+
+
+def beside_pytorch(folder: Folder) -> Iterator[Result]:
+    for cases, goal in [(5, 2.3), (1000, None), (10_000, 4.5)]:
+        ours, peer = folder.files(cases)
+        yield race(f"python FILE, {cases} cases", folder.python(ours), folder.python(peer), goal, rounds=3)
+        under_pytest = folder.python(*PYTEST, *PLUGIN, ours), folder.python(*PYTEST, peer)
+        yield race(f"pytest FILE, {cases} cases", *under_pytest, goal and 2, rounds=3)
+    under_unittest = (folder.python("-m", "unittest", file) for file in folder.files(10_000))
+    yield race("python -m unittest FILE, 10000 cases", *under_unittest, rounds=2)
+    for cases, shape in [(10_000, "written"), (10_000, "skipped"), (1000, "failing")]:
+        works = (folder.python(file, status=int(shape == "failing")) for file in folder.files(cases, shape))
+        yield race(f"python FILE, {cases} cases, {shape}", *works, rounds=2)
+    yield Result("python -c 'import torch'", *best_times(folder.python("-c", "import torch")))
+
+
+def growth(folder: Folder) -> Iterator[Result]:
+    for cases in (5, 50_000, 100_000):
+        ours, _ = folder.files(cases)
+        yield Result(f"python FILE, {cases} cases", *best_times(folder.python(ours), rounds=1))
+        yield Result("  its largest process", float(folder.python("-c", PEAK_MEMORY, ours)()), unit="MiB")
+    shard = folder.python(ours, TEST_TOTAL_SHARDS="8", TEST_SHARD_INDEX="3")
+    yield race("one of its 8 shards, and the whole", shard, folder.python(ours), rounds=1)
 
 
 def run() -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for count in (5, 1000, 10_000, 100_000):
-            (folder / f"ours_{count}.py").write_text(FILE.format(imports=OURS, count=count))
-            (folder / f"peer_{count}.py").write_text(FILE.format(imports=PEERS, count=count))
-        for count, goal in [(5, 2.3), (1000, None), (10_000, 4.5)]:
-            ours, peer = f"ours_{count}.py", f"peer_{count}.py"
-            yield race(f"python FILE, {count} cases", python(folder, ours), python(folder, peer), goal, rounds=3)
-            under_pytest = python(folder, *PYTEST, *PLUGIN, ours), python(folder, *PYTEST, peer)
-            yield race(f"pytest FILE, {count} cases", *under_pytest, goal and 2, rounds=3)
-        yield Result("python -c 'import torch'", *best_times(python(folder, "-c", "import torch")))
-
-        whole = python(folder, "ours_100000.py")
-        yield Result("python FILE, 100000 cases", *best_times(whole, rounds=1))
-        shard = python(folder, "ours_100000.py", TEST_TOTAL_SHARDS="8", TEST_SHARD_INDEX="3")
-        yield Result("one of its 8 shards", *best_times(shard, rounds=1))
-
-        unsupervised = python(folder, "-c", UNSUPERVISED)
-        yield race("10000 cases with crash recovery, and without", python(folder, "ours_10000.py"), unsupervised, 0.95)
-
-        for command in (["--help"], ["report", "--help"], ["lint", "--help"]):
-            yield Result(
-                f"devtest {' '.join(command)}", *best_times(python(folder, "-m", "devtest", *command)), goal=0.3
-            )
+        folder = Folder(Path(name))
+        yield from beside_pytorch(folder)
+        yield from growth(folder)
+        ours, _ = folder.files(10_000)
+        unsupervised = folder.python("-c", UNSUPERVISED, ours)
+        yield race("10000 cases with crash recovery, and without", folder.python(ours), unsupervised, 0.95)
+        for command in ("--help", "report --help", "lint --help"):
+            yield Result(f"devtest {command}", *best_times(folder.python("-m", "devtest", *command.split())), goal=0.3)
+        yield Result("devtest doctor", *best_times(folder.python("-m", "devtest", "doctor")))

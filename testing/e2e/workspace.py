@@ -15,14 +15,14 @@ devtest_repositories({arguments})
 
 class Workspace:
     def __init__(self, folder, files, arguments=""):
-        self.folder, self._output_base = folder / "workspace", folder / "output"
+        self.folder = folder / "workspace"
+        self.command = [str(processes.ROOT / "tools" / "bazel"), f"--output_base={folder / 'output'}"]
         bazelrc = "common --noenable_bzlmod\n" + (processes.ROOT / "tools" / "devtest.bazelrc").read_text()
         workspace = WORKSPACE.format(root=json.dumps(str(processes.ROOT)), arguments=arguments)
         processes.write(self.folder, {"WORKSPACE": workspace, ".bazelrc": bazelrc, **files})
 
     def bazel(self, *words, **variables):
-        command = [processes.ROOT / "tools" / "bazel", f"--output_base={self._output_base}", *words]
-        return processes.run(command, self.folder, **variables)
+        return processes.run([*self.command, *words], self.folder, **variables)
 
     def test(self, *words, **variables):
         """Each target's status, by its name: "PASSED", "(cached) PASSED", "FAILED", "SKIPPED" or "TIMEOUT"."""
