@@ -3,21 +3,12 @@
 import numpy as np
 import torch
 
-from devtest import (
-    dtypes,
-    instantiate_device_type_tests,
-    parametrize,
-    requires,
-    run_tests,
-    toleranceOverride,
-)
+from devtest import instantiate_device_type_tests, parametrize, run_tests
 from testing.suites.linalg.matrices import (
-    DTYPES,
     LAYOUTS,
     SQUARES,
     SQUARES_AND_MANY,
     SYSTEMS,
-    TOLERANCES,
     LinalgTestCase,
     cholesky_factor,
     gaussian,
@@ -26,9 +17,6 @@ from testing.suites.linalg.matrices import (
 from testing.suites.reference import to_numpy
 
 
-@requires("lapack", "magma")
-@toleranceOverride(TOLERANCES)
-@dtypes(*DTYPES)
 class TestCholesky(LinalgTestCase):
     @parametrize("upper", [False, True])
     @parametrize("shape", SQUARES_AND_MANY)

@@ -3,30 +3,11 @@
 import numpy as np
 import torch
 
-from devtest import (
-    dtypes,
-    instantiate_device_type_tests,
-    parametrize,
-    requires,
-    run_tests,
-    toleranceOverride,
-)
-from testing.suites.linalg.matrices import (
-    DTYPES,
-    LAYOUTS,
-    SQUARES,
-    TOLERANCES,
-    LinalgTestCase,
-    adjoint,
-    positive_definite,
-    triangle,
-)
+from devtest import instantiate_device_type_tests, parametrize, run_tests
+from testing.suites.linalg.matrices import LAYOUTS, SQUARES, LinalgTestCase, adjoint, positive_definite, triangle
 from testing.suites.reference import to_numpy, to_torch
 
 
-@requires("lapack", "magma")
-@toleranceOverride(TOLERANCES)
-@dtypes(*DTYPES)
 class TestEigh(LinalgTestCase):
     def assertDiagonalizes(self, a, values, vectors):
         self.assertClose(values, np.linalg.eigvalsh(to_numpy(a)), a.dtype.to_real())

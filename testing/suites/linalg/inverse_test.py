@@ -3,20 +3,11 @@
 import numpy as np
 import torch
 
-from devtest import (
-    dtypes,
-    instantiate_device_type_tests,
-    parametrize,
-    requires,
-    run_tests,
-    toleranceOverride,
-)
+from devtest import instantiate_device_type_tests, parametrize, run_tests
 from testing.suites.linalg.matrices import (
-    DTYPES,
     LAYOUTS,
     RECTANGLES,
     SQUARES_AND_MANY,
-    TOLERANCES,
     LinalgTestCase,
     positive_definite,
     well_conditioned,
@@ -25,9 +16,6 @@ from testing.suites.naming import named
 from testing.suites.reference import to_numpy
 
 
-@requires("lapack", "magma")
-@toleranceOverride(TOLERANCES)
-@dtypes(*DTYPES)
 class TestInverse(LinalgTestCase):
     @parametrize("shape", SQUARES_AND_MANY)
     def test_inverse(self, device, dtype, shape):

@@ -3,21 +3,11 @@
 import numpy as np
 import torch
 
-from devtest import (
-    dtypes,
-    instantiate_device_type_tests,
-    onlyCUDA,
-    parametrize,
-    requires,
-    run_tests,
-    toleranceOverride,
-)
+from devtest import instantiate_device_type_tests, onlyCUDA, parametrize, run_tests
 from testing.suites.linalg.matrices import (
-    DTYPES,
     LAYOUTS,
     RECTANGLES,
     SYSTEMS,
-    TOLERANCES,
     LinalgTestCase,
     gaussian,
     positive_definite,
@@ -27,9 +17,6 @@ from testing.suites.naming import named
 from testing.suites.reference import to_numpy
 
 
-@requires("lapack", "magma")
-@toleranceOverride(TOLERANCES)
-@dtypes(*DTYPES)
 class TestLu(LinalgTestCase):
     def assertFactors(self, a, permutation, lower, upper):
         self.assertExact(lower, np.tril(to_numpy(lower), -1) + np.eye(*lower.shape[-2:]), a.dtype)

@@ -6,7 +6,7 @@ No matrix here is ill-conditioned, so one tight tolerance holds under every seed
 import numpy as np
 import torch
 
-from devtest import make_non_contiguous, slowTest, subtest, tol
+from devtest import dtypes, make_non_contiguous, requires, slowTest, subtest, tol, toleranceOverride
 from testing.suites.naming import named
 from testing.suites.reference import ReferenceTestCase, to_numpy, to_torch
 
@@ -114,8 +114,11 @@ def cholesky_factor(matrices, upper):
     return to_torch(adjoint(lower) if upper else lower, matrices.dtype, matrices.device)
 
 
+@requires("lapack", "magma")
+@toleranceOverride(TOLERANCES)
+@dtypes(*DTYPES)
 class LinalgTestCase(ReferenceTestCase):
-    """Identities for factors that are unique only up to sign or phase. Their products are taken in numpy."""
+    """The solvers' requirements and dtypes, and identities for factors that are unique only up to sign or phase."""
 
     def assertOrthonormalColumns(self, matrices):
         columns = to_numpy(matrices)

@@ -17,13 +17,7 @@ from devtest import (
     toleranceOverride,
 )
 from testing.suites.dtype_sets import FLOATS
-from testing.suites.linalg.matrices import (
-    DTYPES,
-    LAYOUTS,
-    TOLERANCES,
-    gaussian,
-    well_conditioned,
-)
+from testing.suites.linalg.matrices import DTYPES, LAYOUTS, TOLERANCES, gaussian, well_conditioned
 from testing.suites.naming import named
 from testing.suites.reference import ReferenceTestCase, to_numpy, to_torch, whole_numbers
 

@@ -8,17 +8,8 @@ import functools
 import numpy as np
 import torch
 
-from devtest import (
-    dtypes,
-    dtypesIfCUDA,
-    instantiate_device_type_tests,
-    parametrize,
-    run_tests,
-)
-from testing.suites.linalg.matrices import (
-    DTYPES,
-    LAYOUTS,
-)
+from devtest import dtypes, dtypesIfCUDA, instantiate_device_type_tests, parametrize, run_tests
+from testing.suites.linalg.matrices import DTYPES, LAYOUTS
 from testing.suites.naming import named
 from testing.suites.reference import ReferenceTestCase, to_numpy, whole_numbers
 

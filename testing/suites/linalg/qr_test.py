@@ -3,32 +3,12 @@
 import numpy as np
 import torch
 
-from devtest import (
-    dtypes,
-    instantiate_device_type_tests,
-    onlyCPU,
-    parametrize,
-    requires,
-    run_tests,
-    toleranceOverride,
-)
-from testing.suites.linalg.matrices import (
-    DTYPES,
-    LAYOUTS,
-    RECTANGLES,
-    TOLERANCES,
-    LinalgTestCase,
-    adjoint,
-    gaussian,
-    well_conditioned,
-)
+from devtest import instantiate_device_type_tests, onlyCPU, parametrize, run_tests
+from testing.suites.linalg.matrices import LAYOUTS, RECTANGLES, LinalgTestCase, adjoint, gaussian, well_conditioned
 from testing.suites.naming import named
 from testing.suites.reference import to_numpy
 
 
-@requires("lapack", "magma")
-@toleranceOverride(TOLERANCES)
-@dtypes(*DTYPES)
 class TestQr(LinalgTestCase):
     def assertFactors(self, a, q, r):
         self.assertOrthonormalColumns(q)

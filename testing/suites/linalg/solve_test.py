@@ -3,19 +3,10 @@
 import numpy as np
 import torch
 
-from devtest import (
-    dtypes,
-    instantiate_device_type_tests,
-    parametrize,
-    requires,
-    run_tests,
-    toleranceOverride,
-)
+from devtest import instantiate_device_type_tests, parametrize, run_tests
 from testing.suites.linalg.matrices import (
-    DTYPES,
     LAYOUTS,
     SYSTEMS,
-    TOLERANCES,
     LinalgTestCase,
     cholesky_factor,
     gaussian,
@@ -27,9 +18,6 @@ from testing.suites.naming import named
 from testing.suites.reference import to_numpy
 
 
-@requires("lapack", "magma")
-@toleranceOverride(TOLERANCES)
-@dtypes(*DTYPES)
 class TestSolve(LinalgTestCase):
     @parametrize("a_shape,b_shape", SYSTEMS)
     def test_solve(self, device, dtype, a_shape, b_shape):

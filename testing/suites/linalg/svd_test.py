@@ -3,29 +3,12 @@
 import numpy as np
 import torch
 
-from devtest import (
-    dtypes,
-    instantiate_device_type_tests,
-    parametrize,
-    requires,
-    run_tests,
-    toleranceOverride,
-)
-from testing.suites.linalg.matrices import (
-    DTYPES,
-    LAYOUTS,
-    RECTANGLES,
-    TOLERANCES,
-    LinalgTestCase,
-    well_conditioned,
-)
+from devtest import instantiate_device_type_tests, parametrize, run_tests
+from testing.suites.linalg.matrices import LAYOUTS, RECTANGLES, LinalgTestCase, well_conditioned
 from testing.suites.naming import named
 from testing.suites.reference import to_numpy, to_torch
 
 
-@requires("lapack", "magma")
-@toleranceOverride(TOLERANCES)
-@dtypes(*DTYPES)
 class TestSvd(LinalgTestCase):
     def assertDecomposes(self, a, u, values, vh):
         self.assertClose(values, np.linalg.svd(to_numpy(a), compute_uv=False), a.dtype.to_real())
