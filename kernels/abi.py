@@ -1,11 +1,11 @@
 """kernels.h, through ctypes. Its structs are packed as bytes, which is several times quicker than ctypes.Structure."""
 
+import contextlib
 import ctypes
 import functools
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -14,7 +14,7 @@ DIRECTIONS = ("forward", "backward_data", "backward_filter")
 
 _ERRORS = {1: ValueError, 2: NotImplementedError, 3: RuntimeError}
 _POINTER_AND_WORD = struct.Struct("PP").pack
-_TENSOR = struct.Struct("Pii4q").pack
+_TENSOR_OF_RANK = [struct.Struct(f"Pii{rank}q{8 * (4 - rank)}x").pack for rank in range(5)]
 _CONV_PARAMETERS = struct.Struct("7q").pack
 
 _STRUCT, _INT, _DOUBLE = ctypes.c_char_p, ctypes.c_int64, ctypes.c_double
@@ -44,9 +44,42 @@ class Library:
         get_backend.restype = ctypes.c_void_p
         self.backend: int = get_backend()
 
-    def check(self, status: int) -> None:
+    def checked(self, name: str) -> Callable[..., None]:
+        """A function that returns a status, as one that raises."""
+        function = getattr(self.c, f"kernels_{name}")
+        function.restype = self._check
+        return function  # type: ignore[no-any-return]
+
+    def _check(self, status: int) -> None:
         if status:
             raise _ERRORS[status](self.c.kernels_last_error().decode(errors="replace"))
+
+
+class Kernels:
+    """The functions that take a context, bound to one: `kernels.fill(out, value)` calls `kernels_fill`."""
+
+    def __init__(self, device: torch.device, stream: int = 0) -> None:
+        self.device, self.stream = device, stream
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        loaded = library(self.device.type)
+        function = functools.partial(loaded.checked(name), _POINTER_AND_WORD(loaded.backend, self.stream))
+        setattr(self, name, function)
+        return function
+
+
+CPU = Kernels(torch.device("cpu"))
+_on_stream = functools.lru_cache(Kernels)
+
+
+@contextlib.contextmanager
+def on(device: torch.device) -> Iterator[Kernels]:
+    """Makes `device` the current one, and gives its kernels on its current stream."""
+    if device.type != "cuda":
+        yield _on_stream(device)
+        return
+    with torch.cuda.device(device):
+        yield _on_stream(device, torch.cuda.current_stream().cuda_stream)
 
 
 def _candidates(device_type: str) -> list[Path]:
@@ -69,36 +102,24 @@ def library(device_type: str) -> Library:
     return Library(device_type)
 
 
+@functools.cache
 def any_library() -> Library:
     """For what does not depend on the device."""
     return library("cuda" if _candidates("cuda") and not _candidates("cpu") else "cpu")
 
 
-def context(loaded: Library, stream: int = 0) -> bytes:
-    return _POINTER_AND_WORD(loaded.backend, stream)
-
-
-def call(device: torch.device, function: str, *arguments: Any) -> None:
-    """Calls a function that takes a context first, on the device's current stream."""
-    loaded = library(kind := device.type)
-    if kind == "cpu":
-        loaded.check(getattr(loaded.c, function)(context(loaded), *arguments))
-        return
-    with torch.cuda.device(device):
-        stream = torch.cuda.current_stream().cuda_stream
-        loaded.check(getattr(loaded.c, function)(context(loaded, stream), *arguments))
-
-
-def _code_of(name: str, dtype: torch.dtype) -> int:
-    if (code := DTYPES.get(dtype)) is None:
-        raise ValueError(f"{name} is {dtype}, but must be float32, float64, float16 or bfloat16")
-    return code
+def _bad_dtype(name: str, dtype: torch.dtype) -> ValueError:
+    return ValueError(f"{name} is {dtype}, but must be float32, float64, float16 or bfloat16")
 
 
 def describe(name: str, shape: Sequence[int], dtype: torch.dtype, pointer: int = 0) -> bytes:
     """A KernelsTensor."""
     try:
-        return _TENSOR(pointer, _code_of(name, dtype), len(shape), *(*shape, 0, 0, 0, 0)[:4])
+        return _TENSOR_OF_RANK[len(shape)](pointer, DTYPES[dtype], len(shape), *shape)
+    except KeyError:
+        raise _bad_dtype(name, dtype) from None
+    except IndexError:
+        raise ValueError(f"{name} has {len(shape)} dimensions, but at most 4 fit") from None
     except struct.error:
         raise ValueError(f"{name}'s shape must be 64-bit integers, not {tuple(shape)}") from None
 
@@ -109,7 +130,10 @@ def tensor(name: str, dense: torch.Tensor) -> bytes:
 
 
 def vector(name: str, dense: torch.Tensor) -> bytes:
-    return _TENSOR(dense.data_ptr(), _code_of(name, dense.dtype), 1, dense.numel(), 0, 0, 0)
+    try:
+        return _TENSOR_OF_RANK[1](dense.data_ptr(), DTYPES[dense.dtype], 1, dense.numel())
+    except KeyError:
+        raise _bad_dtype(name, dense.dtype) from None
 
 
 def workspace(dense: torch.Tensor | None) -> bytes | None:

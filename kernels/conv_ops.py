@@ -1,30 +1,40 @@
 """The three convolutions as torch custom ops. The gradients of each are the other two, so they nest to any order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from kernels import abi
-from kernels.conv_queries import Pair, Parameters, conv2d_output_shape, deduce, encoded, parameters_of, plan
-from kernels.registration import device_of, fresh, operator, refuse_tangents, scratch, writable, write_back
+from kernels.abi import Kernels
+from kernels.conv_queries import Pair, conv2d_output_shape, deduce, encoded, parameters_of, plan
+from kernels.registration import Output, operator
+from kernels.tensors import device_of, fresh, refuse_gradients, refuse_tangents, scratch, writable, write_back
 
 _OPTIONS = "int[2] stride, int[2] padding, int[2] dilation, str? algorithm"
 
+# The result's gradient, the op's two tensors and its options give one tensor's gradient.
+_Derivative = Callable[[Tensor, Tensor, Tensor, Sequence[Any]], Tensor]
+
 
 def _run(
-    direction: str, x: Tensor, w: Tensor, y: Tensor, options: Sequence[Any], workspace: Tensor | None = None
+    kernels: Kernels,
+    direction: str,
+    x: Tensor,
+    w: Tensor,
+    y: Tensor,
+    options: Sequence[Any],
+    workspace: Tensor | None = None,
 ) -> None:
     """`options` are the stride, padding, dilation and algorithm. The tensor that is written must be dense."""
     *parameters, algorithm = options
     x, w, y = x.contiguous(), w.contiguous(), y.contiguous()
     y_name = "y" if direction == "forward" else "grad_y"
-    device = device_of(**{"x": x, "w": w, y_name: y})
     conv = abi.conv2d(abi.tensor("x", x), abi.tensor("w", w), abi.tensor(y_name, y), parameters, direction)
     if workspace is None:
-        workspace = scratch(plan(device, conv, algorithm).workspace_bytes, device)
-    abi.call(device, "kernels_conv2d", conv, encoded(algorithm), abi.workspace(workspace))
+        workspace = scratch(plan(kernels, conv, algorithm).workspace_bytes, kernels.device)
+    kernels.conv2d(conv, encoded(algorithm), abi.workspace(workspace))
 
 
 def _fake_forward(x: Tensor, w: Tensor, stride: list[int], padding: list[int], dilation: list[int], _: Any) -> Tensor:
@@ -36,74 +46,73 @@ def _fake_forward(x: Tensor, w: Tensor, stride: list[int], padding: list[int], d
     return x.new_empty((x.shape[0], w.shape[0], *sides))
 
 
-def _gradient(first: Tensor, _: Tensor, shape: Sequence[int], *__: Any) -> Tensor:
+def _fake_backward(first: Tensor, _: Tensor, shape: Sequence[int], *__: Any) -> Tensor:
     return first.new_empty(shape)
 
 
-@operator(f"conv2d(Tensor x, Tensor w, {_OPTIONS}) -> Tensor", _fake_forward)
-def _forward(x: Tensor, w: Tensor, *options: Any) -> Tensor:
-    parameters: Parameters = options[:3]
-    shape = deduce(abi.library(x.device.type), abi.tensor("x", x), abi.tensor("w", w), parameters)
-    y = fresh(x.new_empty(shape))
-    _run("forward", x, w, y, options)
-    return y
-
-
-@operator(f"conv2d_backward_data(Tensor grad_y, Tensor w, SymInt[] x_shape, {_OPTIONS}) -> Tensor", _gradient)
-def _backward_data(grad_y: Tensor, w: Tensor, x_shape: Sequence[int], *options: Any) -> Tensor:
-    device_of(grad_y=grad_y, w=w)
-    _require_fit(x_shape, w.shape, grad_y, options)
-    grad_x = fresh(grad_y.new_empty(x_shape))
-    _run("backward_data", grad_x, w, grad_y, options)
-    return grad_x
-
-
-@operator(f"conv2d_backward_filter(Tensor x, Tensor grad_y, SymInt[] w_shape, {_OPTIONS}) -> Tensor", _gradient)
-def _backward_filter(x: Tensor, grad_y: Tensor, w_shape: Sequence[int], *options: Any) -> Tensor:
-    _require_fit(x.shape, w_shape, grad_y, options)
-    grad_w = fresh(x.new_empty(w_shape))
-    _run("backward_filter", x, grad_w, grad_y, options)
-    return grad_w
-
-
-def _require_fit(x_shape: Sequence[int], w_shape: Sequence[int], grad_y: Tensor, options: Any) -> None:
-    """Before a tensor of a shape that the caller gave is allocated."""
-    abi.tensor("grad_y", grad_y)
-    x, w = abi.describe("x", x_shape, grad_y.dtype), abi.describe("w", w_shape, grad_y.dtype)
-    if grad_y.shape != (shape := deduce(abi.library(grad_y.device.type), x, w, options[:3])):
-        raise ValueError(f"grad_y has shape {tuple(grad_y.shape)}, but must be {shape}")
-
-
-def _register_gradients(name: str, of_first: Any, of_second: Any) -> None:
-    """Each of the two takes the result's gradient, the op's two tensors, and its options."""
-
+def _output(fake: Callable[..., Tensor], of_first: _Derivative, of_second: _Derivative) -> Output:
     def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         ctx.save_for_backward(*inputs[:2])
         ctx.options, ctx.others = inputs[-4:], len(inputs) - 2
 
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        first, second = ctx.saved_tensors
         pairs = zip((of_first, of_second), ctx.needs_input_grad, strict=False)
-        gradients = [of(grad, *ctx.saved_tensors, ctx.options) if needed else None for of, needed in pairs]
+        gradients = [of(grad, first, second, ctx.options) if needed else None for of, needed in pairs]
         return (*gradients, *[None] * ctx.others)
 
-    torch.library.register_autograd(f"kernels::{name}", backward, setup_context=save)
+    return Output(fake, save, backward)
 
 
-_register_gradients(
-    "conv2d",
-    lambda grad, x, w, options: _backward_data(grad, w, x.shape, *options),
-    lambda grad, x, w, options: _backward_filter(x, grad, w.shape, *options),
+@operator(
+    f"conv2d(Tensor x, Tensor w, {_OPTIONS}) -> Tensor",
+    _output(
+        _fake_forward,
+        lambda grad, x, w, options: conv2d_backward_data(grad, w, x.shape, *options),
+        lambda grad, x, w, options: conv2d_backward_filter(x, grad, w.shape, *options),
+    ),
 )
-_register_gradients(
-    "conv2d_backward_data",
-    lambda grad, y, w, options: _forward(grad, w, *options),
-    lambda grad, y, w, options: _backward_filter(grad, y, w.shape, *options),
+def _forward(kernels: Kernels, x: Tensor, w: Tensor, *options: Any) -> Tensor:
+    y = fresh(x.new_empty(deduce(abi.tensor("x", x), abi.tensor("w", w), options[:3])))
+    _run(kernels, "forward", x, w, y, options)
+    return y
+
+
+@operator(
+    f"conv2d_backward_data(Tensor grad_y, Tensor w, SymInt[] x_shape, {_OPTIONS}) -> Tensor",
+    _output(
+        _fake_backward,
+        lambda grad, y, w, options: conv2d(grad, w, *options),
+        lambda grad, y, w, options: conv2d_backward_filter(grad, y, w.shape, *options),
+    ),
 )
-_register_gradients(
-    "conv2d_backward_filter",
-    lambda grad, x, y, options: _backward_data(y, grad, x.shape, *options),
-    lambda grad, x, y, options: _forward(x, grad, *options),
+def _backward_data(kernels: Kernels, grad_y: Tensor, w: Tensor, x_shape: Sequence[int], *options: Any) -> Tensor:
+    _require_fit(x_shape, w.shape, grad_y, options)
+    grad_x = fresh(grad_y.new_empty(x_shape))
+    _run(kernels, "backward_data", grad_x, w, grad_y, options)
+    return grad_x
+
+
+@operator(
+    f"conv2d_backward_filter(Tensor x, Tensor grad_y, SymInt[] w_shape, {_OPTIONS}) -> Tensor",
+    _output(
+        _fake_backward,
+        lambda grad, x, y, options: conv2d_backward_data(y, grad, x.shape, *options),
+        lambda grad, x, y, options: conv2d(x, grad, *options),
+    ),
 )
+def _backward_filter(kernels: Kernels, x: Tensor, grad_y: Tensor, w_shape: Sequence[int], *options: Any) -> Tensor:
+    _require_fit(x.shape, w_shape, grad_y, options)
+    grad_w = fresh(x.new_empty(w_shape))
+    _run(kernels, "backward_filter", x, grad_w, grad_y, options)
+    return grad_w
+
+
+def _require_fit(x_shape: Sequence[int], w_shape: Sequence[int], grad_y: Tensor, options: Sequence[Any]) -> None:
+    """Before a tensor of a shape that the caller gave is allocated."""
+    x, w = abi.describe("x", x_shape, torch.float32), abi.describe("w", w_shape, torch.float32)
+    if grad_y.shape != (shape := deduce(x, w, options[:3])):
+        raise ValueError(f"grad_y has shape {tuple(grad_y.shape)}, but must be {shape}")
 
 
 def conv2d(
@@ -157,15 +166,15 @@ def conv2d_into(
     """
     given = {"x": x, "w": w, "y": y}
     refuse_tangents(given)
+    refuse_gradients(given)
+    device = device_of(given if workspace is None else {**given, "workspace": workspace})
+    if workspace is not None and not workspace.is_contiguous():
+        raise ValueError("workspace must be contiguous")
     # torch negates some views lazily, and only its dispatcher would notice.
     tensors = {name: tensor.resolve_neg() for name, tensor in given.items()}
-    if workspace is not None:
-        device_of(x=x, workspace=workspace)
-        if not workspace.is_contiguous():
-            raise ValueError("workspace must be contiguous")
-    name = {"backward_data": "x", "backward_filter": "w"}.get(direction, "y")
-    out = tensors.pop(name)
-    tensors[name] = dense = writable(name, out, **tensors)
+    written = {"backward_data": "x", "backward_filter": "w"}.get(direction, "y")
+    tensors[written] = writable(written, tensors[written])
     options = (*parameters_of(stride, padding, dilation), algorithm)
-    _run(direction, tensors["x"], tensors["w"], tensors["y"], options, workspace)
-    write_back(given[name], dense)
+    with abi.on(device) as kernels:
+        _run(kernels, direction, tensors["x"], tensors["w"], tensors["y"], options, workspace)
+    write_back(given[written], tensors[written])

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from kernels import abi
-from kernels.registration import device_of
+from kernels.tensors import device_of
 
 Pair = int | Sequence[int]
 """One number for both axes, or (height, width)."""
 
-Parameters = tuple[list[int], list[int], list[int]]
+Parameters = Sequence[Sequence[int]]
+"""The stride, the padding and the dilation, as pairs."""
 
 
 def parameters_of(stride: Pair, padding: Pair, dilation: Pair) -> Parameters:
@@ -22,29 +23,32 @@ def parameters_of(stride: Pair, padding: Pair, dilation: Pair) -> Parameters:
 
 
 def _pair(name: str, value: Pair) -> list[int]:
-    values = list(value) if isinstance(value, (list, tuple)) else [value]
+    if isinstance(value, (list, tuple)) and len(value) in (1, 2):
+        height, width = value[0], value[-1]
+    else:
+        height = width = value
     try:
-        pair = [operator.index(each) for each in values]  # type: ignore[arg-type]
+        pair = [operator.index(height), operator.index(width)]
+        if (abs(pair[0]) | abs(pair[1])) >> 63 == 0:
+            return pair
     except TypeError:
-        pair = []
-    if len(pair) not in (1, 2) or max(map(abs, pair)) >> 63:
-        raise ValueError(f"{name} is {value!r}, but must be a 64-bit integer or a pair of them")
-    return [pair[0], pair[-1]]
+        pass
+    raise ValueError(f"{name} is {value!r}, but must be a 64-bit integer or a pair of them")
 
 
 def encoded(algorithm: str | None) -> bytes | None:
     return None if algorithm is None else algorithm.strip().lower().encode().replace(b"\0", b"\\0")
 
 
-def deduce(library: abi.Library, x: bytes, w: bytes, parameters: Parameters) -> tuple[int, ...]:
+def deduce(x: bytes, w: bytes, parameters: Parameters) -> tuple[int, ...]:
     shape = (ctypes.c_int64 * 4)()
-    library.check(library.c.kernels_conv2d_output_shape(abi.conv2d(x, w, x, parameters, "forward"), shape))
+    abi.any_library().checked("conv2d_output_shape")(abi.conv2d(x, w, x, parameters, "forward"), shape)
     return tuple(shape)
 
 
-def plan(device: torch.device, conv: bytes, algorithm: str | None) -> abi.Conv2dPlan:
+def plan(kernels: abi.Kernels, conv: bytes, algorithm: str | None) -> abi.Conv2dPlan:
     result = abi.Conv2dPlan()
-    abi.call(device, "kernels_conv2d_plan", conv, encoded(algorithm), ctypes.byref(result))
+    kernels.conv2d_plan(conv, encoded(algorithm), ctypes.byref(result))
     return result
 
 
@@ -55,10 +59,11 @@ def _plan_for(
         # One that is not dense will be copied, and so be aligned.
         return abi.describe(name, tensor.shape, tensor.dtype, tensor.data_ptr() * tensor.is_contiguous())
 
-    device, factors = device_of(x=x, w=w), (described("x", x), described("w", w))
-    shape = deduce(abi.library(device.type), *factors, parameters)
+    factors = described("x", x), described("w", w)
+    shape = deduce(*factors, parameters)
     result = abi.describe("y", shape, x.dtype) if y is None else described("y", y)
-    return plan(device, abi.conv2d(*factors, result, parameters, direction), algorithm)
+    with abi.on(device_of({"x": x, "w": w})) as kernels:
+        return plan(kernels, abi.conv2d(*factors, result, parameters, direction), algorithm)
 
 
 def conv2d_output_shape(
@@ -66,11 +71,11 @@ def conv2d_output_shape(
 ) -> torch.Size:
     """The shape of `conv2d`'s result."""
     x, w = abi.describe("x", x_shape, torch.float32), abi.describe("w", w_shape, torch.float32)
-    return torch.Size(deduce(abi.any_library(), x, w, parameters_of(stride, padding, dilation)))
+    return torch.Size(deduce(x, w, parameters_of(stride, padding, dilation)))
 
 
 def conv2d_algorithms(device: str | torch.device) -> list[str]:
-    """The names that `algorithm` takes on a device, in the order that the heuristic tries them."""
+    """The names that `algorithm` takes on a device, in the order that the heuristic considers them."""
     library = abi.library(torch.device(device).type)
     names = (library.c.kernels_conv2d_algorithm(library.backend, index) for index in itertools.count())
     return [name.decode() for name in itertools.takewhile(bool, names)]

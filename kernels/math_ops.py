@@ -1,79 +1,44 @@
 """The math operators as torch custom ops."""
 
 import ctypes
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from kernels import abi
-from kernels.registration import device_of, fresh, operator, scratch, writable, write_back
+from kernels.abi import Kernels, vector
+from kernels.registration import Output, operator
+from kernels.tensors import fresh, scratch, writable, write_back
 
 
 @operator("fill(Tensor(a!) out, float value) -> ()")
-def _fill(out: Tensor, value: float) -> None:
+def _fill(kernels: Kernels, out: Tensor, value: float) -> None:
     dense = writable("out", out)
-    abi.call(out.device, "kernels_fill", abi.vector("out", dense), value)
+    kernels.fill(vector("out", dense), value)
     write_back(out, dense)
 
 
 @operator("copy_vector(Tensor x, Tensor(a!) out) -> ()")
-def _copy_vector(x: Tensor, out: Tensor) -> None:
-    x, dense = x.contiguous(), writable("out", out, x=x)
-    abi.call(device_of(x=x, out=out), "kernels_copy_vector", abi.vector("x", x), abi.vector("out", dense))
+def _copy_vector(kernels: Kernels, x: Tensor, out: Tensor) -> None:
+    x, dense = x.contiguous(), writable("out", out)
+    kernels.copy_vector(vector("x", x), vector("out", dense))
     write_back(out, dense)
 
 
-def _like_both(a: Tensor, b: Tensor) -> Tensor:
-    if a.shape != b.shape:
-        raise ValueError(f"b has shape {tuple(b.shape)}, but a has shape {tuple(a.shape)}")
-    return torch.empty_like(a, memory_format=torch.contiguous_format)
-
-
-@operator("elemwise_max(Tensor a, Tensor b) -> Tensor", _like_both)
-def _elemwise_max(a: Tensor, b: Tensor) -> Tensor:
-    a, b, out = a.contiguous(), b.contiguous(), fresh(_like_both(a, b))
-    vectors = abi.vector("a", a), abi.vector("b", b), abi.vector("out", out)
-    abi.call(device_of(a=a, b=b), "kernels_elemwise_max", *vectors)
-    return out
-
-
-def _scalar_like(x: Tensor) -> Tensor:
-    return x.new_empty(())
-
-
-def _reduce(function: str, x: Tensor) -> Tensor:
-    x, out, device, size = x.contiguous(), _scalar_like(x), x.device, ctypes.c_int64()
-    vector = abi.vector("x", x)
-    abi.call(device, "kernels_reduce_workspace", vector, ctypes.byref(size))
-    workspace = scratch(size.value, device)
-    abi.call(device, function, vector, abi.vector("out", out), abi.workspace(workspace))
-    return out
-
-
-@operator("reduce_min(Tensor x) -> Tensor", _scalar_like)
-def _reduce_min(x: Tensor) -> Tensor:
-    return _reduce("kernels_reduce_min", x)
-
-
-@operator("reduce_max(Tensor x) -> Tensor", _scalar_like)
-def _reduce_max(x: Tensor) -> Tensor:
-    return _reduce("kernels_reduce_max", x)
-
-
 @operator("add_striped_batch(Tensor x, Tensor(a!) y, SymInt stripe, SymInt batch) -> ()")
-def _add_striped_batch(x: Tensor, y: Tensor, stripe: int, batch: int) -> None:
-    x, dense = x.contiguous(), writable("y", y, x=x)
-    vectors = abi.vector("x", x), abi.vector("y", dense)
-    abi.call(device_of(x=x, y=y), "kernels_add_striped_batch", *vectors, stripe, batch)
+def _add_striped_batch(kernels: Kernels, x: Tensor, y: Tensor, stripe: int, batch: int) -> None:
+    x, dense = x.contiguous(), writable("y", y)
+    kernels.add_striped_batch(vector("x", x), vector("y", dense), stripe, batch)
     write_back(y, dense)
 
 
 @operator("gemm_batched(Tensor a, Tensor b, Tensor(a!) c, bool trans_a, bool trans_b, float alpha, float beta) -> ()")
-def _gemm_batched(a: Tensor, b: Tensor, c: Tensor, trans_a: bool, trans_b: bool, alpha: float, beta: float) -> None:
-    a, b, dense = a.contiguous(), b.contiguous(), writable("c", c, a=a, b=b)
-    tensors = abi.tensor("a", a), abi.tensor("b", b), abi.tensor("c", dense)
-    abi.call(device_of(a=a, b=b, c=c), "kernels_gemm_batched", *tensors, trans_a, trans_b, alpha, beta)
+def _gemm_batched(kernels: Kernels, a: Tensor, b: Tensor, c: Tensor, *options: float) -> None:
+    a, b, dense = a.contiguous(), b.contiguous(), writable("c", c)
+    kernels.gemm_batched(abi.tensor("a", a), abi.tensor("b", b), abi.tensor("c", dense), *options)
     write_back(c, dense)
 
 
@@ -94,9 +59,42 @@ def _reduce_backward(ctx: Any, grad: Tensor) -> Tensor:
     return torch.where(winners, grad / winners.sum(), 0)
 
 
-torch.library.register_autograd("kernels::elemwise_max", _elemwise_max_backward, setup_context=_save_all)
-torch.library.register_autograd("kernels::reduce_min", _reduce_backward, setup_context=_save_all)
-torch.library.register_autograd("kernels::reduce_max", _reduce_backward, setup_context=_save_all)
+def _like_both(a: Tensor, b: Tensor) -> Tensor:
+    if a.shape != b.shape:
+        raise ValueError(f"b has shape {tuple(b.shape)}, but a has shape {tuple(a.shape)}")
+    return torch.empty_like(a, memory_format=torch.contiguous_format)
+
+
+@operator("elemwise_max(Tensor a, Tensor b) -> Tensor", Output(_like_both, _save_all, _elemwise_max_backward))
+def _elemwise_max(kernels: Kernels, a: Tensor, b: Tensor) -> Tensor:
+    a, b, out = a.contiguous(), b.contiguous(), fresh(_like_both(a, b))
+    kernels.elemwise_max(vector("a", a), vector("b", b), vector("out", out))
+    return out
+
+
+def _scalar_like(x: Tensor) -> Tensor:
+    return x.new_empty(())
+
+
+@functools.lru_cache
+def _reduce_workspace_bytes(kernels: Kernels, size: int, dtype: torch.dtype) -> int:
+    result = ctypes.c_int64()
+    kernels.reduce_workspace(abi.describe("x", (size,), dtype), ctypes.byref(result))
+    return result.value
+
+
+def _reduction(name: str) -> Callable[[Tensor], Tensor]:
+    @operator(f"{name}(Tensor x) -> Tensor", Output(_scalar_like, _save_all, _reduce_backward))
+    def reduce(kernels: Kernels, x: Tensor) -> Tensor:
+        x, out = x.contiguous(), _scalar_like(x)
+        workspace = scratch(_reduce_workspace_bytes(kernels, x.numel(), x.dtype), kernels.device)
+        getattr(kernels, name)(vector("x", x), vector("out", out), abi.workspace(workspace))
+        return out
+
+    return reduce
+
+
+_reduce_min, _reduce_max = _reduction("reduce_min"), _reduction("reduce_max")
 
 
 def fill(out: Tensor, value: float) -> None:

@@ -4,6 +4,8 @@ import itertools
 import math
 
 import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from devtest import TestCase, dtypes, instantiate_device_type_tests, make_tensor, onlyCUDA, parametrize
 from kernels import ops
@@ -229,7 +231,22 @@ class TestBinding(TestCase):
         x = torch.ones(3, device=device)
         with self.assertRaisesRegex(NotImplementedError, "b has a tangent"):
             torch.func.jvp(lambda b: ops.elemwise_max(x, b), (x,), (x,))
+        for op in (torch.ops.kernels.reduce_max, lambda x: torch.ops.kernels.copy_vector(x, torch.ones_like(x))):
+            with forward_ad.dual_level(), self.assertRaisesRegex(NotImplementedError, "x has a tangent"):
+                op(forward_ad.make_dual(x, x))
         self.assertEqual(torch.func.jvp(lambda b: b * ops.reduce_max(x + 1), (x,), (x,))[1], x + 1)
+
+    def test_modes_and_lazy_views_are_not_bypassed(self, device):
+        def program(x, out):
+            ops.copy_vector(x, out)
+            return ops.reduce_max(out)
+
+        x, out = torch.tensor([1.0, 2], device=device), torch.zeros(2, device=device)
+        traced = [str(node.target) for node in make_fx(program)(x, out).graph.nodes if node.op == "call_function"]
+        self.assertEqual(traced, ["kernels.copy_vector.default", "kernels.reduce_max.default"])
+        self.assertEqual(program(torch._neg_view(x), out).item(), -1)
+        with torch.inference_mode():
+            self.assertEqual(program(x, torch.zeros_like(x)).item(), 2)
 
     def test_compiled_writes_refuse_gradients_too(self, device):
         @torch.compile(backend="aot_eager", fullgraph=True)
