@@ -10,6 +10,7 @@ import os
 import stat
 import sys
 import threading
+import weakref
 from os import _exit  # The real one, even while a case has replaced it.
 from types import FrameType
 from typing import NoReturn
@@ -33,6 +34,10 @@ def run_exit_handlers() -> None:
         from multiprocessing import active_children, util
 
         util.Finalize(None, lambda: [child.kill() for child in active_children()], exitpriority=0)  # type: ignore[func-returns-value]
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        # These only take operators out of a dispatcher that ends with the process, and are slow in a forked one.
+        if (pending := finalizer.peek()) and getattr(pending[1], "__module__", "") == "torch.library":
+            finalizer.atexit = False
     atexit._run_exitfuncs()
 
 
