@@ -10,6 +10,8 @@ import numpy as np
 import torch
 
 _C: Any = torch._C
+_Setting = tuple[Callable[[], Any], Callable[[Any], Any]]
+"""Its getter and its setter."""
 
 
 def seed_all(seed: int) -> None:
@@ -33,10 +35,6 @@ def _unless_mixed(getter: Callable[[], Any]) -> Callable[[], Any]:
     return get
 
 
-def _determinism() -> tuple[bool, bool]:
-    return _C._get_deterministic_algorithms(), _C._get_deterministic_algorithms_warn_only()
-
-
 def _default_device() -> Any:
     # torch.get_default_device makes a tensor to find out.
     context = torch._GLOBAL_DEVICE_CONTEXT.__dict__.get("device_context")
@@ -48,30 +46,35 @@ def _drop_function_modes(depth: int) -> None:
         _C._pop_torch_function_stack()
 
 
-def _switch(name: str, setter: str = "") -> tuple[Callable[[], Any], Callable[[Any], Any]]:
+def _switch(name: str, setter: str = "") -> _Setting:
     get, put = getattr(_C, f"_get_{name}"), getattr(_C, f"_set_{setter or name}")
     return get, lambda value: put(*value) if isinstance(value, tuple) else put(value)
 
 
-def _bound(getter: Any, setter: Any, *args: str) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
+def _bound(getter: Any, setter: Any, *args: str) -> _Setting:
     return functools.partial(getter, *args), functools.partial(setter, *args)
+
+
+def _set_together(first: Callable[[], Any], second: Callable[[], Any], put: Callable[..., Any]) -> list[_Setting]:
+    return [(first, lambda was: put(was, second())), (second, lambda was: put(first(), was))]
 
 
 _PRECISIONS = [("generic", "all"), ("cuda", "all"), ("mkldnn", "all")]
 _PRECISIONS += [(backend, operation) for backend in ("cuda", "mkldnn") for operation in ("matmul", "conv", "rnn")]
 
 # In the order of restoring: a setting comes before those that it also changes.
-_SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
+_SETTINGS: list[_Setting] = [
     (torch.get_default_dtype, torch.set_default_dtype),
     (_default_device, lambda was: torch.set_default_device(was or None)),
     (_C._len_torch_function_stack, _drop_function_modes),
     (torch.is_grad_enabled, _C._set_grad_enabled),
-    (
-        lambda: (torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled()),
-        lambda was: torch.set_anomaly_enabled(*was),
-    ),
+    *_set_together(torch.is_anomaly_enabled, torch.is_anomaly_check_nan_enabled, torch.set_anomaly_enabled),
     (torch.get_num_threads, torch.set_num_threads),
-    (_determinism, lambda was: torch.use_deterministic_algorithms(was[0], warn_only=was[1])),
+    *_set_together(
+        _C._get_deterministic_algorithms,
+        _C._get_deterministic_algorithms_warn_only,
+        lambda mode, warn_only: torch.use_deterministic_algorithms(mode, warn_only=warn_only),
+    ),
     # No getter says whether denormals are flushed, but this thread's arithmetic shows it.
     (lambda tiny=5e-324: tiny * 2 == 0, torch.set_flush_denormal),
     *(_bound(torch.is_autocast_enabled, torch.set_autocast_enabled, device) for device in ("cpu", "cuda")),

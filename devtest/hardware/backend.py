@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from devtest.hardware.requirement import FactValue
@@ -20,8 +19,7 @@ class tol(NamedTuple):
     rtol: float
 
 
-@dataclass(frozen=True)
-class Policy:
+class Policy(NamedTuple):
     """What one case asks of its device's hooks."""
 
     seed: int

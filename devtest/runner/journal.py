@@ -127,7 +127,7 @@ class Journal:
     def _flatten(self, event: Event) -> tuple[Any, ...]:
         """Plain tuples pickle much faster than classes, and a planned case's number faster than its name."""
         if isinstance(event, Started):
-            return "started", [self._numbers.get(case, case) for case in event.blamed], event.at
+            return "started", list(map(self._numbers.get, event.blamed, event.blamed)), event.at
         if isinstance(event, Result):
             return "result", self._numbers.get(event.case, event.case), str(event.status), *event[2:]
         if isinstance(event, Planned):
