@@ -1,10 +1,7 @@
 import shlex
-import subprocess
-import sys
 
 import pytest
 
-import devtest
 from devtest import UsageError, settings
 from devtest.settings import Target, read
 
@@ -56,15 +53,3 @@ def test_a_replay_command_keeps_a_name_as_text(use_settings):
         *("bazel", "test", "//a:b_cuda", "--config=cuda"),
         *("--test_filter==T.test_$(rm?x)", "--test_env=DEVTEST_SEED=7"),
     ]
-
-
-def test_every_public_name_loads():
-    assert [name for name in devtest.__all__ if not hasattr(devtest, name)] == []
-
-
-def test_the_command_line_and_the_plugin_start_without_torch():
-    code = "import devtest.cli.doctor, devtest.runner.pytest_plugin, devtest.runner.main; print('torch' in sys.modules)"
-    result = subprocess.run(
-        [sys.executable, "-c", f"import sys; sys.path[:0] = {sys.path}; {code}"], capture_output=True
-    )
-    assert result.stdout == b"False\n", result.stderr

@@ -1,20 +1,16 @@
-"""Reading results. report_data holds real output of Bazel 7.7.1 and gtest, with paths replaced and long events cut."""
+"""Reading a folder of test logs with its build events, from Bazel or from a bundle."""
 
 import json
 import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
 import pytest
 
-import devtest
-from devtest.cli.reporting import events, findings, inputs, junit, testlogs
-from devtest.cli.reporting.model import Case, Status
-from devtest.settings import UsageError
+from devtest.cli.reporting import events, inputs, testlogs
+from devtest.cli.reporting.model import Status
+from testing.unit.cli.report_samples import DATA, by_name, load
 
-DATA = Path(__file__).parent / "report_data"
 TARGETS = {
     "//demo:bad_test_cpu": "failed",
     "//demo:broken": "failed to build",
@@ -60,17 +56,8 @@ def workspace(tmp_path):
     return Workspace(tmp_path)
 
 
-def load(path, event_file=None):
-    (machine,) = inputs.load([str(path)], event_file)
-    return machine
-
-
 def statuses(machine):
     return {each.label: each.status for each in machine.targets}
-
-
-def by_name(results):
-    return {each.case.name: each for each in results}
 
 
 def is_about(event, kind, label):
@@ -240,105 +227,3 @@ def test_a_bundles_results(tmp_path):
 @pytest.mark.parametrize("below", ["", "shard_1_of_2", "run_2_of_3", "shard_1_of_2_run_2_of_3"])
 def test_labels_and_folders(label, below):
     assert testlogs.label_of(testlogs.folder_of(label) / PurePath(below)) == label
-
-
-def test_version_1_of_the_xml():
-    document = junit.read(DATA / "results_v1.xml")
-    assert (document.target, document.warnings) == ("//ops:add_test_cpu", ["first", "second"])
-    assert [(each.status, each.message) for each in document.results] == [
-        ("passed", ""),
-        ("failed", "AssertionError: off by one"),
-        ("failed", "killed by SIGSEGV"),
-        ("skipped", "requires magma"),
-        ("expected failure", ""),
-        ("not run", "stopped at the first failure"),
-    ]
-    failure = document.results[1]
-    assert failure.case == Case(
-        "ops/add_test.py", "TestAdd.test_add", "TestAddCPU.test_add_cpu_float16", "cpu", "float16"
-    )
-    assert failure.seconds == 0.5
-    assert failure.replay.endswith("TestAddCPU.test_add_cpu_float16")
-
-
-def test_a_newer_xml_format_is_named(tmp_path):
-    text = (DATA / "results_v1.xml").read_text().replace('"devtest_format" value="1"', '"devtest_format" value="99"')
-    (tmp_path / "new.xml").write_text(text)
-    assert "devtest_format 99" in load(tmp_path / "new.xml").problems[0]
-
-
-def test_gtests_xml():
-    results = by_name(junit.read(DATA / "gtest.xml", "//k:cpu_math_test_cuda_sm_ge_80").results)
-    assert {name: (each.case.source, each.case.dtype, each.status) for name, each in results.items()} == {
-        "Math.Adds": ("Math.Adds", "", "passed"),
-        "Math.Fails": ("Math.Fails", "", "failed"),
-        "Math.Skips": ("Math.Skips", "", "skipped"),
-        "Math.DISABLED_Off": ("Math.DISABLED_Off", "", "skipped"),
-        "Typed/0.Copies": ("Typed.Copies", "float", "passed"),
-        "Typed/1.Copies": ("Typed.Copies", "int", "passed"),
-        "Small/Sized.Fills/0": ("Sized.Fills", "", "passed"),
-        "Small/Sized.Fills/1": ("Sized.Fills", "", "skipped"),
-    }
-    assert results["Math.Skips"].message == "requires magma"
-    failure = results["Math.Fails"]
-    assert failure.message == "Expected equality of these values: 1 2"
-    assert "Expected: true" in failure.details
-    assert failure.replay == "bazel test //k:cpu_math_test_cuda_sm_ge_80 --config=cuda --test_filter=Math.Fails"
-
-
-@pytest.mark.parametrize(
-    ("case", "status"),
-    [
-        ('<testcase name="a" status="notrun" result="suppressed"/>', "skipped"),
-        ('<testcase name="a"><skipped type="pytest.xfail" message="known"/></testcase>', "expected failure"),
-        ('<testcase name="a"><skipped type="pytest.xfail" message="[NOTRUN] crashes"/></testcase>', "skipped"),
-        ('<testcase name="a"><skipped/><error/></testcase>', "failed"),
-        ('<testcase name="a"/><testcase name="a"><error message="on teardown"/></testcase>', "failed"),
-        ('<testcase time="0.000"/>', "not run"),
-        ('<testcase name="a" time="nan"/><testcase name="a" time="1,5"/>', "passed"),
-    ],
-)
-def test_other_runners_xml(tmp_path, case, status):
-    (tmp_path / "a.xml").write_text(f"<testsuite>{case}</testsuite>")
-    assert [(each.status, each.seconds) for each in load(tmp_path / "a.xml").results] == [(status, 0)]
-
-
-def test_inputs_that_hold_nothing(tmp_path):
-    assert "holds no test results" in load(tmp_path).problems[0]
-    (tmp_path / "a.xml").write_text("<testsuites/>")
-    assert "holds no case" in load(tmp_path / "a.xml").problems[0]
-    with pytest.raises(UsageError, match="does not exist"):
-        load(tmp_path / "absent")
-
-
-def test_both_runners_give_the_same_cases(tmp_path):
-    (tmp_path / "a_test.py").write_text(
-        """
-import torch
-from devtest import TestCase, dtypes, instantiate_device_type_tests, onlyCUDA, run_tests
-
-class TestA(TestCase):
-    @dtypes(torch.float, torch.half)
-    def test_a(self, device, dtype):
-        assert dtype is torch.float
-
-    @onlyCUDA
-    def test_b(self, device): ...
-
-instantiate_device_type_tests(TestA, globals(), only_for="cpu")
-if __name__ == "__main__":
-    run_tests()
-"""
-    )
-    environment = {"PYTHONPATH": str(Path(devtest.__file__).parents[1]), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    under_pytest = ["-m", "pytest", "-p", "devtest.runner.pytest_plugin", "--junitxml=theirs.xml"]
-    for words, more in ((["a_test.py"], {"XML_OUTPUT_FILE": "ours.xml"}), (under_pytest, {})):
-        subprocess.run([sys.executable, *words], cwd=tmp_path, env=environment | more, capture_output=True)
-    ours, theirs = (load(tmp_path / name).results for name in ("ours.xml", "theirs.xml"))
-    assert {each[:2] for each in ours} == {each[:2] for each in theirs}
-    assert sorted((each.status, bool(each.replay)) for each in theirs) == [
-        ("failed", True),
-        ("passed", False),
-        ("skipped", False),
-    ]
-    assert by_name(ours)["TestACPU.test_b_cpu"].message.startswith(findings.MEANT_FOR_OTHERS)

@@ -16,8 +16,8 @@ from devtest import cli
 from devtest.cli.reporting import events, page
 from devtest.runner import junit
 from devtest.runner.journal import CaseId, Result, Status
+from testing.unit.cli.report_samples import DATA
 
-DATA = Path(__file__).parent / "report_data"
 HOSTILE = ["</script><img src=x onerror=alert(1)>", "<!--<script>", "{{ 7 * 7 }}", "[/bold] :smile:", "\x9b2J\u202e"]
 
 

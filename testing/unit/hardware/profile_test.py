@@ -3,12 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from devtest import Backend, UsageError, cli, register_backend
-from devtest.hardware import driver, profile
-from devtest.hardware.driver import Driver, Gpu
+from devtest import Backend, UsageError, register_backend
+from devtest.hardware import profile
 
 H100 = Path(__file__).parents[2] / "profiles" / "h100.json"
-GPUS = (Gpu("GPU-aa11", "H100"), Gpu("GPU-ab22", "H100"))
 
 
 def test_a_version_1_profile_opens_whole():
@@ -65,49 +63,3 @@ def test_a_bad_profile_names_the_cause(tmp_path, text, error):
     (tmp_path / "p.json").write_text(text)
     with pytest.raises(UsageError, match=f"p.json is no hardware profile: .*{error}"):
         profile.load(tmp_path / "p.json")
-
-
-@pytest.mark.parametrize(
-    ("torch_cuda", "found", "visible", "reason"),
-    [
-        (None, Driver("580", (13, 0), GPUS), None, "built without CUDA"),
-        ("13.0", "Driver Not Loaded", None, "no NVIDIA driver answers (NVML: Driver Not Loaded)"),
-        ("13.0", Driver("580", (13, 0), ()), None, "finds no GPU"),
-        ("13.0", Driver("550", (12, 4), GPUS), None, "runs CUDA up to 12.4, but torch needs 13.0"),
-        ("13.0", Driver("580", (13, 0), GPUS), "", "CUDA_VISIBLE_DEVICES='' selects no GPU"),
-        ("12.8", Driver("550", (12, 4), GPUS), None, "CUDA does not start"),
-    ],
-)
-def test_why_no_gpu_is_usable(torch_cuda, found, visible, reason):
-    assert reason in driver.explain_no_gpu("2.13", torch_cuda, found, visible)
-    assert ";" not in driver.explain_no_gpu("2.13", torch_cuda, found, visible)
-
-
-@pytest.mark.parametrize(
-    ("variable", "words"),
-    [
-        (None, ["GPU-aa11", "GPU-ab22"]),
-        ("", []),
-        ("1, 0", ["1", "0"]),
-        ("1,7,0", ["1"]),
-        ("GPU-ab", ["GPU-ab"]),
-        ("GPU-a", []),
-        ("-1", []),
-    ],
-)
-def test_visible_gpus_follow_cudas_rules(variable, words):
-    assert [each.word for each in driver.visible(GPUS, variable)] == words
-
-
-@pytest.mark.parametrize(("asked", "code", "line"), [("sm>=80", 0, "yes sm==90"), ("gpus>=4", 1, "no gpus==2")])
-def test_doctor_answers_for_a_requirement(capsys, asked, code, line):
-    with pytest.raises(SystemExit) as exit:
-        cli.main(["doctor", "--profile", str(H100), asked])
-    assert exit.value.code == code
-    assert f"{asked} {line}" in " ".join(capsys.readouterr().out.split())
-
-
-def test_doctor_says_why_there_is_no_gpu(capsys, no_gpu):
-    with pytest.raises(SystemExit):
-        cli.main(["doctor"])
-    assert "cuda is not usable there is none" in " ".join(capsys.readouterr().out.split())

@@ -1,10 +1,6 @@
-import os
-from xml.etree import ElementTree
-
 import pytest
 
-from devtest.runner import junit
-from devtest.runner.journal import CaseId, Journal, Planned, Progress, Result, Started, Status
+from devtest.runner.journal import CaseId, Planned, Progress, Result, Status
 from devtest.runner.verdict import judge
 from devtest.settings import Settings, Target
 
@@ -46,27 +42,3 @@ def test_exit_code(statuses, options, code, warns):
 
 def test_a_worker_that_dies_before_its_plan_is_not_green():
     assert judge(Progress(), Settings(), RUN).exit_code == 1
-
-
-def test_the_journal_survives_an_event_that_was_cut_short():
-    journal = Journal()
-    journal.write(Result(RUN, PASSED))
-    journal.write(Started([RUN], 0))
-    os.ftruncate(journal.descriptor, os.fstat(journal.descriptor).st_size - 3)
-    assert journal.read().running is None
-    journal.drop_unfinished_event()
-    journal.write(Started([RUN], 1))
-    assert (list(journal.read().results), journal.read().running.at) == ([RUN], 1)
-
-
-def test_xml_keeps_any_text_as_text(tmp_path):
-    text = '<b>&"]]> é \x1b[31m\x00\ud800'
-    case = CaseId("f.py", "T", text, "T.test", "cpu", "half")
-    junit.write(
-        tmp_path / "a.xml", "//f", [Result(case, Status.FAILED, 1, text, text), Result(RUN, SKIPPED, 0, "why")], []
-    )
-    root = ElementTree.parse(tmp_path / "a.xml").getroot()
-    shown = '<b>&"]]> é \\x1b[31m\\x00\\ud800'
-    assert (root.find(".//testcase").get("name"), root.find(".//failure").text) == (shown, shown)
-    assert root.find(".//skipped").get("message") == "why"
-    assert [root.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["2", "1", "0", "1"]

@@ -1,0 +1,21 @@
+from pathlib import Path
+
+import pytest
+
+from devtest import cli
+
+H100 = Path(__file__).parents[2] / "profiles" / "h100.json"
+
+
+@pytest.mark.parametrize(("asked", "code", "line"), [("sm>=80", 0, "yes sm==90"), ("gpus>=4", 1, "no gpus==2")])
+def test_doctor_answers_for_a_requirement(capsys, asked, code, line):
+    with pytest.raises(SystemExit) as exit:
+        cli.main(["doctor", "--profile", str(H100), asked])
+    assert exit.value.code == code
+    assert f"{asked} {line}" in " ".join(capsys.readouterr().out.split())
+
+
+def test_doctor_says_why_there_is_no_gpu(capsys, no_gpu):
+    with pytest.raises(SystemExit):
+        cli.main(["doctor"])
+    assert "cuda is not usable there is none" in " ".join(capsys.readouterr().out.split())
