@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from testing.e2e import processes
+from testing.e2e.processes import PRETEND_GPU
 
-PRETEND_GPU = {"DEVTEST_PLUGINS": "testing.pretend_gpu", "PRETEND_GPU": "{}"}
 AS_BAZEL_DOES = ("-m", "devtest.runner", "a_test.py")
 
 

@@ -115,7 +115,7 @@ def test_doctor(programs, tmp_path):
 def test_python_runs_a_file_and_report_reads_its_results(programs, tmp_path):
     processes.write(tmp_path, {"third_test.py": USER_TEST})
     run(tmp_path, programs / "python", "third_test.py", "--xml_output_file=out.xml", exit_code=1)
-    outcomes = {name: text.partition(":")[0] for name, text in processes.outcomes(tmp_path / "out.xml").items()}
+    outcomes = processes.kinds(processes.outcomes(tmp_path / "out.xml"))
     assert outcomes == {"test_divides_cpu_float32": "passed", "test_divides_cpu_int32": "failure"}
     run(tmp_path, programs / "devtest", "report", "out.xml", "--html=page.html", exit_code=1)
     assert "test_divides" in (tmp_path / "page.html").read_text()

@@ -7,6 +7,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 ROOT = Path(__file__).parents[2]
+PROFILES = ROOT / "testing" / "profiles"
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+PRETEND_GPU = {"DEVTEST_PLUGINS": "testing.pretend_gpu", "PRETEND_GPU": "{}"}
 _KEPT = ("DEVTEST_PYTHON", "DEVTEST_CACHE", "DEVTEST_CUDA_HOME")
 
 
@@ -36,3 +39,8 @@ def outcomes(*xml_files):
         bad = [f"{each.tag}: {each.get('message')}\n{each.text or ''}" for each in case if each.tag != "properties"]
         found[case.get("name")] = bad[0].strip() if bad else "passed"
     return found
+
+
+def kinds(found):
+    """`outcomes` without their messages."""
+    return {name: text.partition(":")[0] for name, text in found.items()}

@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from testing.e2e import processes
-
-PRETEND_GPU = {"DEVTEST_PLUGINS": "testing.pretend_gpu", "PRETEND_GPU": "{}"}
+from testing.e2e.processes import NO_GPU, PRETEND_GPU, kinds
 
 GENERIC = """
 from absl import flags
@@ -94,8 +93,8 @@ def test_functions_get_the_same_treatment_under_both_runners(module, run_pytest,
         "test_misspelt[cpu]": "failure",
         "test_m[n_1_cpu]": "passed",
     }
-    for _, found in (run_pytest(CUDA_VISIBLE_DEVICES=""), run_file(CUDA_VISIBLE_DEVICES="")):
-        assert {name: text.partition(":")[0] for name, text in found.items()} == expected
+    for _, found in (run_pytest(**NO_GPU), run_file(**NO_GPU)):
+        assert kinds(found) == expected
     draws = (tmp_path / "draws").read_text().split()
     assert len(set(draws)) == 2 and draws == draws[:2] * 2
 

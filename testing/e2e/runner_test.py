@@ -4,6 +4,7 @@ import re
 import sys
 
 from testing.e2e import processes
+from testing.e2e.processes import NO_GPU, kinds
 
 MIXED = """
 from absl import flags
@@ -25,11 +26,6 @@ class TestT(TestCase):
 class TestPlain(TestCase):
     def test_plain(self): ...
 """
-NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
-
-
-def kinds(found):
-    return {name: text.partition(":")[0] for name, text in found.items()}
 
 
 def test_every_runner_gives_the_same_cases_verdicts_and_seeds(module, run_file, run_pytest, python, tmp_path):
