@@ -33,14 +33,18 @@ class Scope:
     def covers(self, device: str) -> bool:
         return device not in self.except_for and (not self.only_for or device in self.only_for)
 
+    def offered_devices(self, asked_for: Sequence[str] = ()) -> list[str]:
+        """Those that it covers, less the opt-in ones that nobody has named."""
+        named = (*self.only_for, *self.opted_in, *asked_for)
+        usual = (name for name, backend in registry.backends().items() if not backend.opt_in or name in named)
+        return list(filter(self.covers, usual))
+
     def expected_devices(self) -> list[str]:
         """Those that this run is to test it on, if the machine has them."""
         target, chosen = settings.current().target, selection.of(settings.current())
         if target:
             return [target.device] if self.covers(target.device) else []
-        named = (*self.only_for, *self.opted_in, *chosen.asked_devices)
-        offered = [name for name, backend in registry.backends().items() if not backend.opt_in or name in named]
-        return [device for device in offered if self.covers(device) and chosen.allows_device(device)]
+        return [device for device in self.offered_devices(chosen.asked_devices) if chosen.allows_device(device)]
 
     def present_devices(self) -> list[str]:
         return [device for device in self.expected_devices() if registry.backends()[device].is_present()]
@@ -94,7 +98,7 @@ def instantiate_device_type_tests(
     only, left_out = selection.device_names(only_for or ()), selection.device_names(except_for or ())
     if both := set(only) & set(left_out):
         raise UsageError(f"{', '.join(sorted(both))} is in both only_for and except_for of {template.__name__}.")
-    consent = {"lazy": include_lazy, "mps": allow_mps, "xpu": allow_xpu}
+    consent = {"mps": allow_mps, "xpu": allow_xpu}
     left_out += tuple(device for device, given in consent.items() if not given and device not in only)
     # As in PyTorch, include_lazy adds its device even to an only_for.
     lazy = ("lazy",) if include_lazy else ()

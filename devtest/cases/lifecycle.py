@@ -41,6 +41,9 @@ class Running:
         """The device's hooks see what the case raised, and may fail it."""
         try:
             self._hooks.__exit__(type(mishap) if mishap else None, mishap, mishap.__traceback__ if mishap else None)
+        except BaseException as error:
+            if error is not mishap:
+                raise
         finally:
             self._put_back()
 

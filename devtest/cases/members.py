@@ -151,7 +151,6 @@ def _is_test(cls: type, name: str) -> bool:
     return callable(getattr(cls, name, None))
 
 
-@functools.cache
 def _plain_case(cls: type, name: str) -> Case:
     function = getattr(cls, name)
     test = describe(cls, f"{cls.__name__}.{name}", function)

@@ -91,9 +91,9 @@ class TestCase(TensorAssertions, absltest.TestCase):
         self.__is_delegated = own_process.is_needed(case)
         if self.__is_delegated:
             return
-        if case.test.marks.late_skips:
+        if (for_class := class_marks(type(self))).late_skips:
             # The test's own are its decorators' to raise.
-            class_marks(type(self)).raise_if_skipped(case.device, (self,), case.all_arguments())
+            for_class.raise_if_skipped(case.device, (self,), case.all_arguments())
         if not flags.FLAGS.is_parsed():
             # Under unittest nothing parses them, and create_tempdir reads one.
             flags.FLAGS.mark_as_parsed()
@@ -116,7 +116,7 @@ class TestCase(TensorAssertions, absltest.TestCase):
         # Only now, so that an override also beats what setUp assigns.
         self.precision, self.rel_tol = lifecycle.tolerance_of(self.__case, self.precision, self.rel_tol)
         try:
-            is_async = self.__case.test.is_async
+            is_async = inspect.iscoroutinefunction(method)
             super()._callTestMethod(method if is_async else functools.partial(_call, method))  # type: ignore[misc]
         except BaseException as raised:
             # A subtest records an expected failure itself, and then raises only to stop the test.

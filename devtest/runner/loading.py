@@ -14,7 +14,6 @@ from devtest.cases import members, selection
 from devtest.cases.case import Case
 from devtest.cases.expansion import describe
 from devtest.cases.instantiation import FAMILIES, Family, Scope
-from devtest.hardware import registry
 from devtest.runner import styles
 from devtest.runner.planning import Entry, entry, is_selected
 from devtest.settings import UsageError
@@ -91,7 +90,7 @@ def _absent_devices(scope: Scope) -> list[str]:
         return [device for device in scope.expected_devices() if device not in scope.present_devices()]
     is_orphan = not any(map(scope.covers, target.devices))
     # One target of the rule says so.
-    return list(filter(scope.covers, registry.backends())) if is_orphan and target.is_first else []
+    return scope.offered_devices() if is_orphan and target.is_first else []
 
 
 def _through_load_tests(module: ModuleType, file: str, entries: list[Entry]) -> list[Entry]:

@@ -3,6 +3,7 @@ import torch
 
 import devtest
 from devtest import Backend, dtypes, register_backend, requires, tol
+from devtest.cases import members
 
 
 def test_a_requirement_binds_only_its_devices(run, pretend_gpu):
@@ -120,3 +121,26 @@ def test_each_device_decorator_binds_its_own_device(run, use_settings, pretend_g
         **dict.fromkeys(["expectedFailureCUDA_cuda", "expectedFailureMeta_meta"], "failed"),
     }
     assert len(found) == 18
+
+
+def test_a_skip_from_set_up_class_applies_after_a_runner_has_listed_the_cases(run_plain):
+    class TestLate(devtest.TestCase):
+        @classmethod
+        def setUpClass(cls):
+            devtest.skipCPUIf(True, "found out late")(cls)
+
+        def test_a(self): ...
+
+    members.cases_of(TestLate)
+    assert run_plain(TestLate) == {"test_a": "skipped: found out late"}
+
+
+def test_a_late_skip_goes_on_a_devices_class(run_plain):
+    class TestT(devtest.TestCase):
+        is_off = True
+
+        def test_a(self, device): ...
+
+    scope = {}
+    devtest.instantiate_device_type_tests(TestT, scope)
+    assert run_plain(devtest.skipCPUIf("is_off", "off")(scope["TestTCPU"])) == {"test_a_cpu": "skipped: off"}

@@ -1,3 +1,4 @@
+import contextlib
 import random
 import unittest
 
@@ -10,6 +11,7 @@ import devtest
 from devtest import dtypes, expectedFailureCPU, parametrize, tol
 from devtest.cases import torch_state
 from devtest.cases.expansion import expand
+from devtest.hardware.host import CpuBackend
 
 
 def draws(run, *names):
@@ -272,3 +274,34 @@ def test_rng_state_freezes_inside_a_transform_or_a_mode():
     assert torch.func.grad(lambda x: draw_twice(x).square().sum())(torch.zeros(2)).tolist() == [0, 0]
     with FakeTensorMode():
         assert draw_twice(torch.zeros(2)).shape == (2,)
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_an_async_test_that_is_wrapped_later_is_not_green(run_plain):
+    class TestWrapped(devtest.TestCase, unittest.IsolatedAsyncioTestCase):
+        def __init__(self, name):
+            super().__init__(name)
+            self.test_a = lambda test=self.test_a: test()
+
+        async def test_a(self): ...
+
+    assert "coroutine that nothing runs" in run_plain(TestWrapped)["test_a"]
+
+
+def test_a_hook_that_raises_the_cases_own_error_again_changes_nothing(run):
+    class Reraising(contextlib.nullcontext):
+        def __exit__(self, kind, error, traceback):
+            if error:
+                raise error
+
+    @devtest.register_backend
+    class Hooked(CpuBackend):
+        def around_case(self, policy):
+            return Reraising()
+
+    class TestHooked(devtest.TestCase):
+        @unittest.expectedFailure
+        def test_fails(self, device):
+            self.fail()
+
+    assert run(TestHooked)["test_fails_cpu"].startswith("expected")

@@ -41,7 +41,14 @@ def test_a_misspelt_dtype_suggests_the_right_one(use_settings, word, hint):
 
 @pytest.mark.parametrize(
     ("words", "expected"),
-    [("", "cpu cuda"), ("CUDA", "cuda"), ("gpu", "cuda"), ("-cuda -xla", "cpu"), ("meta", "meta")],
+    [
+        ("", "cpu cuda"),
+        ("CUDA", "cuda"),
+        ("gpu", "cuda"),
+        ("-cuda -xla", "cpu"),
+        ("meta", "meta"),
+        ("cpu lazy", "cpu lazy"),
+    ],
 )
 def test_the_device_flag(run, use_settings, pretend_gpu, words, expected):
     pretend_gpu()
