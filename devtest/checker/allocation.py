@@ -8,8 +8,11 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
+from devtest.compare.scratch import aligned_bytes
+from devtest.compare.verdicts import Array
+
 _LARGE = 2**20
-_spares: contextvars.ContextVar[list[torch.Tensor]] = contextvars.ContextVar("spares")
+_spares: contextvars.ContextVar[list[Array]] = contextvars.ContextVar("spares")
 
 
 @contextlib.contextmanager
@@ -29,11 +32,15 @@ def empty(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     if size < _LARGE or spares is None:
         return torch.empty(shape, dtype=dtype, device="cpu")
     fitting = [(len(block), place) for place, block in enumerate(spares) if size <= len(block) <= 4 * size]
-    # The pages of the headroom cost nothing until a slightly larger tensor uses them.
-    block = spares.pop(min(fitting)[1]) if fitting else torch.empty(size + size // 4, dtype=torch.uint8, device="cpu")
-    loan = block[:size].numpy()  # lives exactly as long as the storage made from it
+    block = spares.pop(min(fitting)[1]) if fitting else _new_block(size)
+    loan = block[:size]  # lives exactly as long as the storage made from it
     weakref.finalize(loan, spares.append, block)
     return torch.from_numpy(loan).view(dtype).view(shape).detach()
+
+
+def _new_block(size: int) -> Array:
+    """From numpy, which asks for huge pages. Those of the headroom cost nothing until a larger tensor uses them."""
+    return aligned_bytes(size + size // 4)
 
 
 def copy_of(tensor: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:

@@ -10,7 +10,7 @@ import torch
 
 from devtest import settings
 from devtest.checker.call import Call, leaves
-from devtest.checker.errors import wide
+from devtest.checker.distances import wide
 from devtest.checker.prober import Probe
 from devtest.checker.specs import Algorithm, InOut, Input, Output, Workspace
 from devtest.settings import UsageError

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import torch
 
-from devtest.checker import patterns
+from devtest.checker import data_patterns
 from devtest.checker.call import Call, Tensors, widened
+from devtest.checker.data_patterns import Pattern
 from devtest.checker.drawing import Drawer
-from devtest.checker.patterns import Pattern
 from devtest.settings import UsageError
 
 
@@ -24,18 +24,18 @@ class Case:
     @property
     def may_leave_domain(self) -> bool:
         """Whether a NaN or inf from the reference only means that these inputs are not the operator's business."""
-        return self.pattern is not patterns.NORMAL and not self.pattern.special
+        return self.pattern is not data_patterns.NORMAL and not self.pattern.special
 
     @property
     def may_overflow(self) -> bool:
         """Whether a result near the end of its dtype's range may come out as an infinity or NaN."""
-        return self.may_leave_domain and self.pattern not in patterns.LIMITS
+        return self.may_leave_domain and self.pattern not in data_patterns.LIMITS
 
 
 def draw_case(call: Call, drawer: Drawer, pattern: Pattern, draw: int) -> Case:
     """Raises `ReferenceFailed` if the reference does."""
     inputs = drawer.inputs(call.inputs, pattern, draw)
-    inputs |= {name: drawer.one(name, spec, patterns.NORMAL, draw) for name, spec in call.upstream.items()}
+    inputs |= {name: drawer.one(name, spec, data_patterns.NORMAL, draw) for name, spec in call.upstream.items()}
     try:
         expected = call.expected({name: widened(tensor) for name, tensor in inputs.items()})
     except UsageError:

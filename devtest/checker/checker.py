@@ -16,9 +16,10 @@ from devtest import settings
 from devtest.checker import artifacts, devices
 from devtest.checker.allocation import recycling
 from devtest.checker.call import Call
+from devtest.checker.check_result import CheckResult
 from devtest.checker.failures import CheckFailure
 from devtest.checker.options import Options
-from devtest.checker.session import CheckResult, Found, Session
+from devtest.checker.session import Found, Session
 from devtest.checker.specs import Algorithm, TensorSpec
 from devtest.settings import UsageError
 

@@ -21,7 +21,9 @@ def find_damage(
     specs: Mapping[str, TensorSpec], buffers: Mapping[str, Guarded], given: Tensors, inputs: Tensors
 ) -> Finding | None:
     """`given` are the tensors that the operator got, and `inputs` the values in them. This overwrites the buffers."""
-    changed = [name for name in inputs if not isinstance(specs[name], InOut) and not buffers[name].holds(inputs[name])]
+    untouched = {name for name, buffer in buffers.items() if buffer.is_as_loaded()}
+    read_only = [name for name in inputs if not isinstance(specs[name], InOut) and name not in untouched]
+    changed = [name for name in read_only if not buffers[name].holds(inputs[name])]
     for name, buffer in buffers.items():
         if not buffer.is_seen_as(given[name]):
             shapes = f"{buffer.placement.shape} and is now {tuple(given[name].shape)}"
@@ -29,7 +31,7 @@ def find_damage(
         is_written_mask = specs[name].dtype == torch.bool and isinstance(specs[name], Output | InOut)
         if is_written_mask and (byte := _odd_byte(given[name], specs[name])):
             return Finding(Bug.WRONG_RESULT, f"The operator wrote the byte {byte} to {name}, but a bool is 0 or 1.")
-        if stray := buffer.stray_writes():
+        if name not in untouched and (stray := buffer.stray_writes()):
             is_workspace = isinstance(specs[name], Workspace)
             amount = f"{stray.count} {'byte' if is_workspace else 'element'}{'s' * (stray.count > 1)}"
             bug = Bug.WORKSPACE_OVERRUN if is_workspace else Bug.OUT_OF_BOUNDS_WRITE

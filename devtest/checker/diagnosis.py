@@ -4,10 +4,10 @@ import dataclasses
 
 import torch
 
-from devtest.checker import patterns
+from devtest.checker import data_patterns
 from devtest.checker.call import GRAD
 from devtest.checker.case import ReferenceFailed
-from devtest.checker.errors import typical, wide
+from devtest.checker.distances import typical, wide
 from devtest.checker.failures import Bug, Finding
 from devtest.checker.layouts import MISALIGNED
 from devtest.checker.poison import Fill
@@ -55,7 +55,7 @@ def _exception(probe: Probe, error: Exception) -> Finding:
         return Finding(probe.outcome.damage.bug, f"{probe.outcome.damage.text}\nThen it raised {text}")
     if probe.setup.layouts:
         text += "\nA layout that layouts= names must work, and this kind of error is no refusal of any other."
-    elif probe.case.pattern is not patterns.NORMAL:
+    elif probe.case.pattern is not data_patterns.NORMAL:
         text += "\nIf such inputs are not valid, say so with low=, high=, dist= or constraint=."
     return Finding(Bug.EXCEPTION, text)
 
@@ -172,7 +172,7 @@ def _values(prober: Prober, probe: Probe) -> Finding:
         return Finding(mismatch.bug or Bug.LOST_PRECISION, _PRECISION_HINT)
     if pattern.ends:
         return Finding(Bug.LOST_PRECISION, pattern.hint)
-    if pattern is not patterns.NORMAL:
+    if pattern is not data_patterns.NORMAL:
         inputs = [name for name, spec in prober.call.inputs.items() if spec.is_free]
         ranges = " and ".join(_range_of(name, probe.case.inputs[name]) for name in inputs)
         advice = "If such inputs are not valid, say so with low= and high=."
@@ -195,7 +195,7 @@ def _is_stale(prober: Prober, probe: Probe) -> bool:
     if probe.case is prober.first or prober.probe(prober.first, Setup()).failed:
         return True
     try:
-        fresh = [prober.probe(prober.draw(patterns.NORMAL), Setup()) for _ in range(2)]
+        fresh = [prober.probe(prober.draw(data_patterns.NORMAL), Setup()) for _ in range(2)]
     except ReferenceFailed:
         return False
     return all(map(_is_plainly_wrong, fresh))

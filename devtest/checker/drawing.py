@@ -2,16 +2,18 @@
 
 import contextlib
 import hashlib
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 
-from devtest.checker import patterns
+from devtest.checker import data_patterns
 from devtest.checker.allocation import copy_of, empty
 from devtest.checker.constraint import as_input, constrained
-from devtest.checker.patterns import Pattern
+from devtest.checker.data_patterns import Pattern
 from devtest.checker.poison import bits_of
 from devtest.checker.specs import Input
 from devtest.tensors import is_integral, make_tensor
@@ -19,6 +21,7 @@ from devtest.tensors.formats import FLOAT_FORMATS, FloatFormat, integers_between
 
 # Random numbers cost more than many kernels, so a larger input shapes one set of them into every pattern.
 _FRESH_NOISE_LIMIT = 2**16
+_DRAWN_AT_ONCE = 2**19
 
 
 def generator_for(*key: object) -> torch.Generator:
@@ -47,11 +50,11 @@ class Drawer:
         is_differentiated = any(spec.requires_grad for spec in specs.values())
         values = {}
         for name, spec in specs.items():
-            is_bystander = pattern in patterns.LOPSIDED and name in floats and name != largest
-            own = patterns.POSITIVE if is_bystander else pattern
+            is_bystander = pattern in data_patterns.LOPSIDED and name in floats and name != largest
+            own = data_patterns.POSITIVE if is_bystander else pattern
             values[name] = self.one(name, spec, own, draw)
             # One zero ties with nothing in its tensor, but with the other inputs. At a kink any gradient is right.
-            if pattern is patterns.SMALL and name in floats and not is_differentiated and holds_zero(spec):
+            if pattern is data_patterns.SMALL and name in floats and not is_differentiated and holds_zero(spec):
                 bits_of(values[name]).view(-1)[1:2] = 0
         if self._constraint is None:
             return values
@@ -73,12 +76,27 @@ class Drawer:
         return values
 
     def _normal(self, name: str, spec: Input, pattern: Pattern, draw: int, generator: torch.Generator) -> torch.Tensor:
-        if pattern is not patterns.NORMAL and name in self._noise:
-            return copy_of(self._noise[name])
-        noise = empty(_parts_shape(spec), _draw_dtype(spec)).normal_(generator=generator)
-        if draw == 0 and pattern is patterns.NORMAL and noise.numel() > _FRESH_NOISE_LIMIT:
+        if pattern is not data_patterns.NORMAL and name in self._noise:
+            return self._noise[name]
+        noise = _fill_normal(empty(_parts_shape(spec), _draw_dtype(spec)), generator)
+        if draw == 0 and pattern is data_patterns.NORMAL and noise.numel() > _FRESH_NOISE_LIMIT:
             self._noise[name] = noise
         return noise
+
+
+def _fill_normal(out: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    """torch draws on one thread, so each part of a large tensor gets a generator of its own."""
+    if out.numel() <= _DRAWN_AT_ONCE:
+        return out.normal_(generator=generator)
+    seed = generator.initial_seed()
+
+    @torch.inference_mode(out.is_inference())  # which each thread has for itself
+    def fill(number: int, part: torch.Tensor) -> None:
+        part.normal_(generator=generator_for(seed, number))
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        list(pool.map(fill, itertools.count(), out.view(-1).split(_DRAWN_AT_ONCE)))
+    return out
 
 
 def holds_zero(spec: Input) -> bool:
@@ -130,17 +148,17 @@ def _floats(spec: Input, pattern: Pattern, normal: torch.Tensor, generator: torc
         inside = make_tensor(
             values.shape, dtype=values.dtype, device="cpu", low=least, high=greatest, generator=generator
         )
-        if pattern is patterns.NORMAL:
+        if pattern is data_patterns.NORMAL:
             values = inside
-        elif pattern is patterns.LARGE and values.numel() > 2:
+        elif pattern is data_patterns.LARGE and values.numel() > 2:
             values.view(-1)[0], values.view(-1)[-1] = greatest, least
     return _stored(torch.where((values >= low) & (values < high), values, inside), spec, low, high)
 
 
 def _integers(spec: Input, pattern: Pattern, generator: torch.Generator) -> torch.Tensor:
     low, high = integers_between(spec.dtype, *spec.range)
-    if spec.dtype == torch.bool and pattern in patterns.SPIKED_MASKS and pattern.ends and high - low == 2:
-        marks = patterns.spikes(torch.Size(spec.shape), *pattern.ends)
+    if spec.dtype == torch.bool and pattern in data_patterns.SPIKED_MASKS and pattern.ends and high - low == 2:
+        marks = data_patterns.spikes(torch.Size(spec.shape), *pattern.ends)
         return marks != 0 if sum(pattern.ends) > 0 else marks == 0
     if not pattern.whole_range:
         if spec.low is None or spec.high is None:
@@ -150,14 +168,14 @@ def _integers(spec: Input, pattern: Pattern, generator: torch.Generator) -> torc
         low = max(low, 1)
     elif pattern.sign < 0 and (low < 0 or spec.dtype == torch.bool):
         high = max(low + 1, min(high, 0))
-    if pattern in patterns.SPIKED and pattern.ends and high - low > 2:
-        marks = patterns.spikes(torch.Size(spec.shape), *pattern.ends)
+    if pattern in data_patterns.SPIKED and pattern.ends and high - low > 2:
+        marks = data_patterns.spikes(torch.Size(spec.shape), *pattern.ends)
         inner = make_tensor(spec.shape, dtype=spec.dtype, device="cpu", low=low + 1, high=high - 1, generator=generator)
         lowest, highest = torch.tensor([low, high - 1], dtype=spec.dtype, device="cpu")
         chosen = bits_of(inner).where(marks == 0, bits_of(highest).where(marks > 0, bits_of(lowest)))
         return chosen.view(spec.dtype)
     values = make_tensor(spec.shape, dtype=spec.dtype, device="cpu", low=low, high=high, generator=generator)
-    if pattern is patterns.LARGE and values.numel() > 2:
+    if pattern is data_patterns.LARGE and values.numel() > 2:
         ends = torch.tensor([high - 1, low], dtype=spec.dtype, device="cpu")
         values.view(-1)[0], values.view(-1)[-1] = ends
     return values
@@ -200,7 +218,7 @@ def _with_special_values(
 ) -> torch.Tensor:
     form, (low, high) = FLOAT_FORMATS[spec.dtype], spec.range
     parts = (torch.view_as_real(values) if values.is_complex() else values).to(_draw_dtype(spec), copy=True)
-    if kind == patterns.DENORMALS:
+    if kind == data_patterns.DENORMALS:
         tiny = parts.uniform_(-1 if low < 0 else 0, 1 if high > 0 else 0, generator=generator) * form.smallest_normal
         return _stored(tiny, spec, low, high) if low <= 0 <= high else values
     if not chosen or not parts.numel():

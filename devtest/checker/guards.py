@@ -1,18 +1,15 @@
 """A tensor inside a larger allocation, whose every other byte is watched."""
 
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from devtest.checker.allocation import copy_of, empty
 from devtest.checker.layouts import Placement
 from devtest.checker.poison import bits_of, cell_dtype
+from devtest.compare.shortcuts import same_integers
 
 _ALIGNMENT = 512
-_CHUNK = 2**17
 _LEAST_BAND, _GREATEST_BAND = 2**15, 2**20
 
 
@@ -28,20 +25,12 @@ def same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:
     if one.shape != other.shape or one.dtype != other.dtype:
         return False
     one, other = bits_of(one), bits_of(other)
-    if one.is_cpu and one.is_contiguous() and other.is_contiguous():  # torch.equal is not vectorized
-        return _in_chunks(one.view(-1).numpy(), other.view(-1).numpy())
-    return torch.equal(one, other)
+    return same_integers(one, other) if one.is_cpu and one.ndim else torch.equal(one, other)
 
 
 def _all_equal(cells: torch.Tensor, bits: int) -> bool:
-    if cells.is_cpu:
-        array = cells.numpy()
-        return _in_chunks(array, np.broadcast_to(array.dtype.type(bits), array.shape))
-    return bool((cells == bits).all())
-
-
-def _in_chunks(one: NDArray[Any], other: NDArray[Any]) -> bool:
-    return all((one[at : at + _CHUNK] == other[at : at + _CHUNK]).all() for at in range(0, len(one), _CHUNK))
+    # Each is the same as the one eight further on, which lets whole words be compared.
+    return bool((cells[:8] == bits).all()) and same_bits(cells[8:], cells[:-8])
 
 
 class Guarded:
@@ -50,7 +39,7 @@ class Guarded:
         # A kernel that ignores a stride of 0 still stays inside.
         size = (placement.offset + max(placement.extent, placement.count)) * dtype.itemsize
         band = min(max(2 * size, _LEAST_BAND), _GREATEST_BAND) // _ALIGNMENT * _ALIGNMENT
-        total = [2 * band + size + _ALIGNMENT]
+        total = [2 * band + size + -size % _ALIGNMENT + _ALIGNMENT]
         self.memory = (
             empty(total, torch.uint8) if device.type == "cpu" else torch.empty(total, dtype=torch.uint8, device=device)
         )
@@ -61,6 +50,7 @@ class Guarded:
         self._bands = (self._cells[:first], self._cells[stop:])
         self._has_gaps = placement.extent != placement.count
         self._around = 0
+        self._as_loaded: torch.Tensor | None = None
         self._view = self.tensor()
         # Of the elements that share an address, one is written.
         self._distinct = tuple(slice(None) if step else slice(1) for step in placement.strides)
@@ -83,13 +73,20 @@ class Guarded:
                 target, source = target.T, source.T
             target.copy_(source)
 
+    def remember(self) -> None:
+        """For `is_as_loaded`. One look at all the memory costs less than picking out scattered elements."""
+        if not self._view.is_contiguous():
+            self._as_loaded = copy_of(self.memory) if self.memory.is_cpu else self.memory.clone()
+
+    def is_as_loaded(self) -> bool:
+        """False decides nothing."""
+        return self._as_loaded is not None and same_bits(self.memory, self._as_loaded)
+
     def is_seen_as(self, tensor: torch.Tensor) -> bool:
         """Whether `tensor` still has the shape and address that it was given."""
         return tensor.shape == self._view.shape and tensor.data_ptr() == self._view.data_ptr()
 
     def holds(self, values: torch.Tensor) -> bool:
-        if self._view.is_cpu and not self._view.is_contiguous():
-            return same_bits(self.values(), values)
         return same_bits(self._view, values.to(self._view.device))
 
     def values(self) -> torch.Tensor:

@@ -6,19 +6,21 @@ from collections.abc import Iterator
 
 import torch
 
-from devtest.checker import explicit, patterns
+from devtest.checker import data_patterns, explicit_tolerance
 from devtest.checker.allowance import Spread, pooled
 from devtest.checker.call import GRAD, Call, Tensors
 from devtest.checker.case import Case
-from devtest.checker.derived import FloatComparison, IntegerComparison, Subject
-from devtest.checker.errors import sample_of, wide
+from devtest.checker.derived_tolerance import FloatComparison, IntegerComparison
+from devtest.checker.distances import sample_of, wide
+from devtest.checker.error_signatures import Leaning
 from devtest.checker.failures import Bug
 from devtest.checker.mismatch import Mismatch, describe_elements
 from devtest.checker.modeller import Modeller
 from devtest.checker.options import Options
 from devtest.checker.precision import Precision, precision_of, roundoff
-from devtest.checker.reruns import Reruns
-from devtest.checker.signatures import Leaning
+from devtest.checker.reference_reruns import Reruns
+from devtest.checker.subject import Subject
+from devtest.compare.engine import find_mismatches
 from devtest.compare.rule import Rule
 from devtest.tensors import is_integral
 from devtest.tensors.formats import FLOAT_FORMATS
@@ -72,6 +74,15 @@ class Judge:
         pairs = ((own, case.expected[name]) for name, own in (reruns.own or {}).items() if not name.endswith(GRAD))
         return all(answer is None or torch.equal(wide(own), wide(answer)) for own, answer in pairs)
 
+    def overflows(self, case: Case, outputs: Tensors) -> bool:
+        """Whether an output is not finite, or the reference in float32 gives nothing like its answer."""
+        if not all(wide(values).isfinite().all() for name, values in outputs.items() if not name.endswith(GRAD)):
+            return True
+        single = Reruns(self._call, case, self._seed).in_float32
+        pairs = ((own, case.expected[name]) for name, own in single.items() if not name.endswith(GRAD))
+        rule = Rule(rtol=2**-10, atol=2**-100)
+        return any(answer is not None and find_mismatches(own, answer, rule) for own, answer in pairs)
+
     def biased_output(self, final: bool) -> Mismatch | None:
         for name, leaning in self._leanings.items():
             if text := leaning.verdict(final):
@@ -112,14 +123,14 @@ class Judge:
                 scale, ordinary = self._modeller.scales(subject, case)
                 atol *= max(1, scale / ordinary) if ordinary else 1
             rule = Rule(rtol, atol, equal_nan=True)
-            found = explicit.by_elements(subject, rule, case.may_overflow)
-            self.blind[name] = self.blind.get(name, True) and explicit.lets_zeros_pass(subject, rule)
+            found = explicit_tolerance.by_elements(subject, rule, case.may_overflow)
+            self.blind[name] = self.blind.get(name, True) and explicit_tolerance.lets_zeros_pass(subject, rule)
             # Nor does a fixed tolerance suit data that the checker made ill conditioned.
             if found and not (case.may_leave_domain and (atol or rtol) and not self._derived(subject, reruns)):
                 return found
-        if case.pattern is not patterns.NORMAL or (tolerance.bias is None and tolerance.mean_error is None):
+        if case.pattern is not data_patterns.NORMAL or (tolerance.bias is None and tolerance.mean_error is None):
             return None
-        return explicit.by_averages(subject, tolerance)
+        return explicit_tolerance.by_averages(subject, tolerance)
 
     def _derived(self, subject: Subject, reruns: Reruns) -> Mismatch | None:
         is_declared = subject.name in self._call.written or subject.name.endswith(GRAD)
@@ -165,7 +176,7 @@ class Judge:
         return found
 
     def _too_spread(self, name: str, case: Case, spread: Spread) -> Mismatch | None:
-        if case.pattern is patterns.NORMAL and not spread.is_damning:
+        if case.pattern is data_patterns.NORMAL and not spread.is_damning:
             spreads = self._spreads.setdefault(name, {})
             spreads[case.draw] = spread
             spread = pooled(spreads.values())

@@ -6,14 +6,14 @@ import math
 
 import torch
 
-from devtest.checker import patterns
+from devtest.checker import data_patterns
 from devtest.checker.allowance import Model
 from devtest.checker.call import GRAD
 from devtest.checker.case import Case
-from devtest.checker.derived import Subject
-from devtest.checker.errors import sample_of, sizes_of, typical, wide
+from devtest.checker.distances import sample_of, sizes_of, typical, wide
 from devtest.checker.precision import SINGLE, Precision
-from devtest.checker.reruns import Reruns
+from devtest.checker.reference_reruns import Reruns
+from devtest.checker.subject import Subject
 from devtest.tensors import is_integral
 from devtest.tensors.formats import FLOAT_FORMATS
 
@@ -52,15 +52,15 @@ class Modeller:
     def unmeasured(self, subject: Subject, case: Case, precision: Precision) -> Model:
         form, is_gradient = FLOAT_FORMATS[subject.actual.dtype], subject.name.endswith(GRAD)
         scale, ordinary = self.scales(subject, case)
-        if case.pattern.special and case.pattern.special[1] == patterns.DENORMALS:
+        if case.pattern.special and case.pattern.special[1] == data_patterns.DENORMALS:
             return Model(precision, scale, form.smallest_normal, floor=0)
         # Where the result is small only because of the data, the values on the way to it are not. But a sum is
         # made small on purpose, so that its ends stand out.
         is_reduction = any(x.numel() >= 256 * subject.actual.numel() for x in case.inputs.values())
         scale = max(scale, ordinary / 16 if is_reduction and case.pattern.ends else ordinary)
-        if not ordinary or (is_gradient and case.pattern is not patterns.NORMAL):
+        if not ordinary or (is_gradient and case.pattern is not data_patterns.NORMAL):
             scale = max(scale, _size_of_products(case))
-        slack = patterns.OFFSET.slack if is_gradient and case.pattern.extreme else case.pattern.slack
+        slack = data_patterns.OFFSET.slack if is_gradient and case.pattern.extreme else case.pattern.slack
         # GPUs flush float32's denormals.
         floor = 2 * min(form.smallest_normal, _FLOAT32.smallest_normal) + slack * precision.accumulator * scale
         # A backward pass starts from saved results that are already rounded.
@@ -71,7 +71,7 @@ class Modeller:
         if self._first.terms is not None:
             terms = self._first.terms.get(name, 1)
             run = terms if self._has_constant_input else min(terms, self._longest_run(name))
-            if reruns.case.pattern in patterns.LOPSIDED and run <= _LONGEST_DITHERED_RUN:
+            if reruns.case.pattern in data_patterns.LOPSIDED and run <= _LONGEST_DITHERED_RUN:
                 run = 1
             model = dataclasses.replace(model, terms=terms, run=run, has_equal_terms=self._has_constant_input)
         if reruns.own is None:

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 
-from devtest.checker import patterns
-from devtest.checker.call import GRAD, Call
+from devtest.checker import data_patterns, traits
+from devtest.checker.call import Call
 from devtest.checker.case import Case
+from devtest.checker.data_patterns import Pattern
 from devtest.checker.drawing import holds_zero
 from devtest.checker.layouts import CONTIGUOUS, MISALIGNED, UNUSUAL
 from devtest.checker.options import Options
-from devtest.checker.patterns import Pattern
-from devtest.checker.poison import Fill, bits_of
+from devtest.checker.poison import Fill
 from devtest.checker.specs import Input, TensorSpec
 from devtest.tensors import is_integral
 
@@ -23,10 +23,10 @@ _FEW_OUTPUTS = 2**10
 
 # A read past the end of a minimum or maximum shows only with poison that beats all the data.
 _FILLS = {
-    patterns.POSITIVE: Fill.LOW,
-    patterns.NEGATIVE: Fill.HIGH,
-    patterns.FAR: Fill.HIGH,
-    patterns.SMALL: Fill.MODEST,
+    data_patterns.POSITIVE: Fill.LOW,
+    data_patterns.NEGATIVE: Fill.HIGH,
+    data_patterns.FAR: Fill.HIGH,
+    data_patterns.SMALL: Fill.MODEST,
 }
 
 
@@ -34,39 +34,19 @@ def is_small(specs: Mapping[str, TensorSpec]) -> bool:
     return sum(math.prod(spec.shape) for spec in specs.values()) <= _FEW_ELEMENTS
 
 
-def _holds_size(values: torch.Tensor, size: torch.Tensor) -> bool:
-    if (stored := size.to(values.dtype)).double() != size:
-        return False
-    cells = bits_of(values).numpy()
-    return any((cells == bits_of(signed.to(stored.dtype)).item()).any() for signed in (size, -size))
-
-
-def _only_selects(first: Case) -> bool:
-    """Whether the operator seems to move and choose values, with no arithmetic that could overflow."""
-    floats = [x for x in first.inputs.values() if x.is_floating_point() and x.numel()]
-    answers = [x for name, x in first.expected.items() if x is not None and x.numel() and not name.endswith(GRAD)]
-
-    def is_chosen(answer: torch.Tensor) -> bool:
-        few = answer.view(-1)[:: 1 + answer.numel() // 31]
-        if not answer.is_floating_point():  # positions
-            is_position = answer.dtype == torch.int64 and 0 <= int(few.min()) <= int(few.max()) < floats[0].numel()
-            return is_position and len(floats) == 1
-        sizes = few[few != 0][:8].double().abs()
-        return len(sizes) > 0 and all(any(_holds_size(x, size) for x in floats) for size in sizes)
-
-    return bool(floats and answers) and all(map(is_chosen, answers))
-
-
 def _huge(call: Call, options: Options, first: Case) -> Sequence[Pattern]:
     """As large as a correct kernel must take."""
     if options.compute_dtype not in (None, torch.bfloat16, torch.float32, torch.float64):
         return []
-    if _only_selects(first):
-        return patterns.LIMITS
+    if traits.only_selects(first):
+        return data_patterns.LIMITS
     dtypes = {spec.dtype.to_real() for spec in call.specs.values()}
     if torch.float16 not in dtypes:
-        return [patterns.FAR]
-    return [] if dtypes & {torch.bfloat16, torch.float32, torch.float64} else [patterns.FAR_IN_HALF]
+        # With more values or fewer digits, rounding decides which is greatest, and that excuses any softmax.
+        floats = [spec.dtype for spec in call.inputs.values() if not is_integral(spec.dtype)]
+        shows_a_mask = floats in ([torch.float32], [torch.float64]) and is_small(call.inputs)
+        return [data_patterns.FAR, *[data_patterns.PAST_A_MASK] * shows_a_mask]
+    return [] if dtypes & {torch.bfloat16, torch.float32, torch.float64} else [data_patterns.FAR_IN_HALF]
 
 
 def _varied(call: Call, options: Options, first: Case) -> Iterator[Pattern]:
@@ -76,22 +56,26 @@ def _varied(call: Call, options: Options, first: Case) -> Iterator[Pattern]:
     fewest = min((x.numel() for x in first.expected.values() if x is not None and x.numel()), default=math.inf)
     is_reduction = max(sizes) > 8 * fewest
     # A dropped term would show on the large values too, and be taken for an overflow.
-    ends = [patterns.HEAVY_ENDS] * bool(floats)
+    ends = [data_patterns.HEAVY_ENDS] * bool(floats)
     if is_reduction and (is_small(call.specs) or fewest < _FEW_OUTPUTS):
-        ends += patterns.SPIKED
+        ends += data_patterns.SPIKED
     if is_reduction and any(spec.dtype == torch.bool for spec in free):
-        ends += patterns.SPIKED_MASKS
-    yield patterns.POSITIVE
+        ends += data_patterns.SPIKED_MASKS
+    yield data_patterns.POSITIVE
     # The offset values of a lone input are all negative too.
     if is_small(call.specs) or len(free) > 1 or not floats or floats[0].low is not None:
-        yield patterns.NEGATIVE
-    yield from (*ends * is_reduction, patterns.LARGE)
+        yield data_patterns.NEGATIVE
+    yield from (*ends * is_reduction, data_patterns.LARGE)
     if floats:
-        yield from (patterns.OFFSET, patterns.SMALL, *ends * (not is_reduction))
-    if any(max(map(abs, spec.range)) > patterns.LARGE_MAGNITUDE for spec in floats):
+        yield from (data_patterns.OFFSET, data_patterns.SMALL, *ends * (not is_reduction))
+    if any(max(map(abs, spec.range)) > data_patterns.LARGE_MAGNITUDE for spec in floats):
         yield from _huge(call, options, first)
     if any(map(holds_zero, floats)):
-        yield patterns.ZEROS
+        yield data_patterns.ZEROS
+        if traits.finds_one_position(first):
+            yield data_patterns.TIES
+    if floats and traits.rounds_to_nearest(first):
+        yield data_patterns.HALVES
 
 
 def later_data(call: Call, options: Options, first: Case) -> Iterator[tuple[Pattern, Fill]]:
@@ -102,12 +86,12 @@ def later_data(call: Call, options: Options, first: Case) -> Iterator[tuple[Patt
         yield pattern, _FILLS.get(pattern, Fill.NAN)
     drawn = {name: spec for name, spec in inputs.items() if spec.data is None}
     if drawn and not free:
-        yield patterns.NORMAL, Fill.HIGH
+        yield data_patterns.NORMAL, Fill.HIGH
     floats = [name for name, spec in drawn.items() if not is_integral(spec.dtype) and special_values]
     for name in floats:
-        for values in patterns.SPECIAL_VALUES:
-            if values != patterns.DENORMALS or name == floats[-1]:
-                yield patterns.special(name, values), Fill.MODEST
+        for values in data_patterns.SPECIAL_VALUES:
+            if values != data_patterns.DENORMALS or name == floats[-1]:
+                yield data_patterns.special(name, values), Fill.MODEST
 
 
 def _other_layouts(spec: TensorSpec) -> list[str]:

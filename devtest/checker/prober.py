@@ -6,13 +6,13 @@ import torch
 
 from devtest.checker.call import GRAD, Call, Tensors, widened
 from devtest.checker.case import Case, draw_case
+from devtest.checker.data_patterns import NORMAL, Pattern
 from devtest.checker.drawing import Drawer
 from devtest.checker.failures import VacuousCheck
 from devtest.checker.guards import same_bits
 from devtest.checker.judge import Judge
 from devtest.checker.mismatch import Mismatch
 from devtest.checker.options import Options
-from devtest.checker.patterns import NORMAL, Pattern
 from devtest.checker.poison import Fill, bits_of
 from devtest.checker.specs import Output
 from devtest.checker.trial import INSIDE, Bench, Outcome, Setup

@@ -2,17 +2,17 @@
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
 
-from devtest.checker import devices, plan
+from devtest.checker import devices, plan, traits
 from devtest.checker.call import Call
 from devtest.checker.case import Case, ReferenceFailed
+from devtest.checker.check_result import CheckResult, Refusal
 from devtest.checker.constraint import ConstraintFailed
+from devtest.checker.data_patterns import LIMITS, NORMAL, PAST_A_MASK, TIES, ZEROS, Pattern
 from devtest.checker.diagnosis import diagnose
-from devtest.checker.errors import wide
+from devtest.checker.distances import wide
 from devtest.checker.failures import Bug, Finding, VacuousCheck
 from devtest.checker.options import Options
-from devtest.checker.patterns import LIMITS, NORMAL, Pattern
 from devtest.checker.poison import POISONS, Fill
 from devtest.checker.prober import Probe, Prober
 from devtest.checker.trial import Setup
@@ -20,30 +20,6 @@ from devtest.settings import unknown
 
 _DETERMINISM_RERUNS = 4
 _MOST_EXTRA_DRAWS, _MOST_CHEAP_DRAWS = 48, 256
-
-
-@dataclass(frozen=True)
-class Refusal:
-    """A layout that the operator declined by raising."""
-
-    argument: str
-    layout: str
-    error: str
-
-
-@dataclass(frozen=True)
-class CheckResult:
-    """What a passing check tried, and what it could not."""
-
-    seed: int
-    probes: tuple[str, ...]
-    refusals: tuple[Refusal, ...]
-    skipped: tuple[str, ...]
-
-    def __str__(self) -> str:
-        lines = [f"Passed {len(self.probes)} probes with seed {self.seed}."]
-        lines += [f"Refused {refusal.argument} {refusal.layout}: {refusal.error}" for refusal in self.refusals]
-        return "\n".join([*lines, *(f"Skipped {reason}" for reason in self.skipped)])
 
 
 class Found(Exception):
@@ -79,6 +55,7 @@ class Session:
             self._later_data()
         except Found as found:
             raise self._likelier(found) from None
+        self._check_results_are_kept(first)
         # Before the layouts, whose extra copies would race with a launch on the wrong stream and take the blame.
         if devices.has_streams(self._prober.call.device):
             self._delayed_stream()
@@ -141,6 +118,14 @@ class Session:
             if reason := self._try_data(pattern, fill):
                 self._skipped.append(f"{pattern.description}: {reason}")
 
+    def _check_results_are_kept(self, first: Probe) -> None:
+        if names := self._prober.bench.overwritten_results():
+            text = (
+                f"A later call overwrote what the first returned as {' and '.join(names)}.\n"
+                "Look for a buffer that is kept between calls. If callers must copy it, return a clone."
+            )
+            raise Found(Finding(Bug.STALE_STATE, text), first)
+
     def _likelier(self, found: Found) -> Found:
         """With few outputs, lost precision may show on odd data first, and only by chance."""
         if found.finding.bug is Bug.VALUE_RANGE:
@@ -153,6 +138,8 @@ class Session:
     def _try_data(self, pattern: Pattern, fill: Fill) -> str | None:
         """Returns why it could not be judged, if so."""
         try:
+            if pattern is TIES and not traits.takes_the_first(self._prober.draw(ZEROS)):
+                return None
             case = self._prober.draw(pattern)
         except ReferenceFailed as failure:
             if pattern.special:
@@ -168,6 +155,8 @@ class Session:
             return "the reference too raises in the working precision"
         if probe.mismatch and pattern in LIMITS and not self._prober.judge.is_exact_in_working_precision(case):
             return "the reference too overflows in the working precision"
+        if probe.mismatch and pattern is PAST_A_MASK and self._prober.judge.overflows(case, probe.outcome.outputs):
+            return "they overflow in the working precision"
         self._accept(probe)
         return None
 

@@ -12,13 +12,13 @@ import torch
 
 from devtest.checker import devices
 from devtest.checker.allocation import copy_of
-from devtest.checker.call import Call, Tensors
+from devtest.checker.call import Call, Tensors, leaves
 from devtest.checker.damage import find_damage
 from devtest.checker.failures import Finding
-from devtest.checker.guards import Guarded
+from devtest.checker.guards import Guarded, same_bits
 from devtest.checker.layouts import Placement
 from devtest.checker.poison import Fill, poison_bits
-from devtest.checker.results import Unpaired, results_to_judge
+from devtest.checker.returned_values import Unpaired, results_to_judge
 from devtest.checker.specs import Input
 from devtest.tensors import is_integral
 
@@ -64,6 +64,21 @@ def _run_named(label: str, work: Callable[[], Any]) -> Any:
     return types.FunctionType(code, {})(work)
 
 
+def _is_in(tensor: torch.Tensor, given: Any) -> bool:
+    """Whether it lies in the memory of an argument, which is the caller's to overwrite."""
+    if type(given) not in (torch.Tensor, torch.nn.Parameter) or given.layout != torch.strided:
+        return False
+    memory = given.untyped_storage()
+    return tensor.data_ptr() - memory.data_ptr() in range(memory.nbytes())
+
+
+def _still_holds(tensor: torch.Tensor, values: torch.Tensor) -> bool:
+    try:
+        return same_bits(copy_of(tensor), values)
+    except RuntimeError:  # CUDA graphs refuse access to a result that they have overwritten
+        return False
+
+
 class Bench:
     def __init__(self, call: Call, result_count: int | None) -> None:
         """`result_count` is how many returned values the reference describes; None takes all that are new."""
@@ -71,6 +86,8 @@ class Bench:
         self._salts = {name: index for index, name in enumerate(call.specs)}
         # Plain runs share their addresses, which shows a result cached by pointer. The others show a stale pointer.
         self._plain = {name: self._allocate(name, spec.plain_layout) for name, spec in call.specs.items()}
+        self._first_results: dict[str, tuple[torch.Tensor, torch.Tensor]] | None = None
+        """Each tensor that the first run made, and a copy of it."""
 
     def _allocate(self, name: str, layout: str) -> Guarded:
         return Guarded(self.placement(name, layout), self._call.specs[name].dtype, self._call.device)
@@ -87,6 +104,8 @@ class Bench:
         for name, buffer in buffers.items():
             inside = inputs[name] if name in inputs else self.poison(name, INSIDE, setup)
             buffer.load(inside, self.poison(name, AROUND, setup))
+            if name in inputs and name not in self._call.written:
+                buffer.remember()
         return buffers
 
     def _arguments(self, tensors: Tensors) -> dict[str, Any]:
@@ -126,9 +145,17 @@ class Bench:
         outputs = {
             name: buffers[name].values() if name in buffers else copy_of(tensor) for name, tensor in produced.items()
         }
+        if self._first_results is None:
+            given = [*(buffer.memory for buffer in buffers.values()), *leaves(call.plain)]
+            made = {name: tensor for name, tensor in produced.items() if not any(_is_in(tensor, x) for x in given)}
+            self._first_results = {name: (tensor.detach(), outputs[name]) for name, tensor in made.items()}
         differentiable = tuple(name for name, tensor in produced.items() if tensor.requires_grad)
         damage = find_damage(call.specs, buffers, tensors, inputs)
         return Outcome(outputs, differentiable, damage=damage, seconds=seconds, outran_delay=outran_delay)
+
+    def overwritten_results(self) -> list[str]:
+        """Those of the first run that later runs have changed."""
+        return [name for name, pair in (self._first_results or {}).items() if not _still_holds(*pair)]
 
     def _hold_back(self, buffers: Mapping[str, Guarded]) -> dict[str, torch.Tensor]:
         """Zeroes the inputs, but for possible indices, and returns the contents that the delayed stream will bring."""

@@ -14,6 +14,12 @@ CACHE_LINE = 64
 _Shape = tuple[int, ...]
 
 
+def aligned_bytes(size: int) -> Array:
+    """At least so many, from the start of a cache line."""
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % CACHE_LINE :]
+
+
 class Buffers:
     """Arrays for one tile. `borrow()` gives a set that no other thread has until `give_back()`."""
 
@@ -26,8 +32,7 @@ class Buffers:
         size = math.prod(shape) * dtype.itemsize
         memory = self._memory.get(name)
         if memory is None or len(memory) < size:
-            memory = np.empty(size + CACHE_LINE, np.uint8)
-            memory = self._memory[name] = memory[-memory.ctypes.data % CACHE_LINE :]
+            memory = self._memory[name] = aligned_bytes(size)
         return np.ndarray(shape, dtype, memory)
 
     def for_screen(self, shape: _Shape, dtype: np.dtype[np.generic]) -> tuple[Array, Array, Array]:

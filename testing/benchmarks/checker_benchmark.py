@@ -1,11 +1,12 @@
 """What a default check costs: plain runs of the operator and its reference on large inputs, time on small ones."""
 
-import multiprocessing
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 
 from devtest import Checker, Input, Output
+from testing.benchmarks.heap import in_new_process
 from testing.benchmarks.timing import Result, best_times
 
 
@@ -35,7 +36,7 @@ def _works(side, rows):
     }
 
 
-def _cost_in_plain_runs(name):
+def _seconds_to_check_and_to_run(name):
     """A plain run calls the operator on ready tensors, and the reference on float64 copies of them."""
     op, reference, specs = _works(side=2048, rows=4096)[name]
     tensors = {name: torch.randn(spec.shape).to(spec.dtype) for name, spec in specs.items()}
@@ -44,16 +45,17 @@ def _cost_in_plain_runs(name):
         op(**tensors)
         reference(**{name: tensors[name].double() for name, spec in specs.items() if isinstance(spec, Input)})
 
-    check, once = best_times(lambda: Checker(op, reference).check(**specs), plain, rounds=3)
-    return check / once
+    return best_times(lambda: Checker(op, reference).check(**specs), plain, rounds=3)
 
 
 def run():
     small = _works(side=64, rows=33)
-    # A process for each, since page faults are much of both times, and depend on what the heap has held before.
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for name, cost in zip(small, pool.imap(_cost_in_plain_runs, small), strict=True):
-            yield Result(f"large {name}", cost, goal=15, unit="plain runs")
+    # Page faults are most of a memory-bound plain run in a new process, and no part of it on a warm heap.
+    for heap, is_warm in (("new process", False), ("warm heap", True)):
+        for name in small:
+            check, once = in_new_process(partial(_seconds_to_check_and_to_run, name), is_warm)
+            work = f"large {name}, {heap} ({check * 1e3:.0f} ms, a plain run {once * 1e3:.1f})"
+            yield Result(work, check / once, goal=15, unit="plain runs")
     for name, (op, reference, specs) in small.items():
         (seconds,) = best_times(lambda op=op, reference=reference, specs=specs: Checker(op, reference).check(**specs))
         yield Result(f"small {name}", seconds, goal=0.05)

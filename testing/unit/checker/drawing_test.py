@@ -4,10 +4,12 @@ import pytest
 import torch
 
 from devtest import Input
-from devtest.checker import patterns
+from devtest.checker import data_patterns
 from devtest.checker.drawing import Drawer
 
-ALL = [patterns.NORMAL, *patterns.VARIED, *(patterns.special("x", kind) for kind in patterns.SPECIAL_VALUES)]
+PLAIN = [value for value in vars(data_patterns).values() if isinstance(value, data_patterns.Pattern)]
+PLAIN += [*data_patterns.SPIKED, *data_patterns.SPIKED_MASKS, *data_patterns.LIMITS]
+ALL = [*PLAIN, *(data_patterns.special("x", kind) for kind in data_patterns.SPECIAL_VALUES)]
 
 
 def drawn(spec, pattern):
@@ -34,25 +36,25 @@ def test_values_stay_in_range(dtype, dist):
 @pytest.mark.parametrize("bounds", [{}, {"low": -2, "high": 3}, {"low": -2}])
 @pytest.mark.parametrize("dtype", [torch.half, torch.int16], ids=str)
 def test_signs(dtype, bounds):
-    assert (drawn(Input(500, dtype, **bounds), patterns.POSITIVE) > 0).all()
-    assert (drawn(Input(500, dtype, **bounds), patterns.NEGATIVE) < 0).all()
+    assert (drawn(Input(500, dtype, **bounds), data_patterns.POSITIVE) > 0).all()
+    assert (drawn(Input(500, dtype, **bounds), data_patterns.NEGATIVE) < 0).all()
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.uint16, torch.int32, torch.int64, torch.uint64], ids=str)
 def test_integers_reach_both_ends_of_their_range(dtype):
-    values = drawn(Input(50, dtype), patterns.LARGE).tolist()
+    values = drawn(Input(50, dtype), data_patterns.LARGE).tolist()
     assert (min(values), max(values)) == (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
 
 
 def test_special_values_come_only_on_request():
-    for pattern in (patterns.NORMAL, *patterns.VARIED):
+    for pattern in (pattern for pattern in PLAIN if pattern is not data_patterns.PAST_A_MASK):  # which half never gets
         assert drawn(Input(5000, torch.half), pattern).isfinite().all()
     values = torch.cat([drawn(Input(50), pattern) for pattern in ALL if pattern.special])
     tiny = (values != 0) & (values.abs() < torch.finfo().smallest_normal)
     assert values.isnan().any() and values.isposinf().any() and values.isneginf().any() and tiny.any()
 
 
-@pytest.mark.parametrize("pattern", [patterns.NORMAL, patterns.NEGATIVE, patterns.LARGE])
+@pytest.mark.parametrize("pattern", [data_patterns.NORMAL, data_patterns.NEGATIVE, data_patterns.LARGE])
 def test_a_distribution_holds_in_every_run(pattern):
     assert (drawn(Input(9, dist=1.5), pattern) == 1.5).all()
     assert drawn(Input(3, dist=lambda shape: [1, 2, 3]), pattern).tolist() == [1, 2, 3]
@@ -61,8 +63,26 @@ def test_a_distribution_holds_in_every_run(pattern):
     assert abs(drawn(Input(2000, dist="uniform", low=2, high=4), pattern).mean() - 3) < 0.1
 
 
+@pytest.mark.parametrize("pattern", ALL, ids=lambda pattern: pattern.description)
+def test_no_pattern_changes_the_random_numbers_that_a_large_input_keeps(pattern):
+    drawer, specs = Drawer(0, {}, None), {"x": Input((300, 300))}
+    first = drawer.inputs(specs, data_patterns.NORMAL, 0)["x"]
+    before = first.clone()
+    drawer.inputs(specs, pattern, 1)
+    assert torch.equal(first, before)
+
+
+def test_a_large_input_is_the_same_on_any_number_of_threads(monkeypatch):
+    spec = Input((2, 2**19 + 5))
+    values = drawn(spec, data_patterns.NORMAL)
+    assert abs(values.std() - 1) < 0.01 and len(values.view(-1)[:: 2**19].unique()) == 3
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    with torch.inference_mode():
+        assert torch.equal(drawn(spec, data_patterns.NORMAL), values)
+
+
 def test_inputs_of_one_shape_differ():
-    values = Drawer(0, {}, None).inputs({"a": Input(9), "b": Input(9)}, patterns.NORMAL, 0)
+    values = Drawer(0, {}, None).inputs({"a": Input(9), "b": Input(9)}, data_patterns.NORMAL, 0)
     assert not torch.equal(values["a"], values["b"])
 
 
@@ -73,6 +93,6 @@ def test_a_constraint_sees_the_plain_values_and_cannot_change_given_data():
         arguments["x"] = arguments["x"].double().clamp(max=arguments["limit"])
         arguments["given"] += 1
 
-    values = Drawer(0, {"limit": -3}, constraint).inputs({"x": Input(9), "given": given}, patterns.POSITIVE, 1)
+    values = Drawer(0, {"limit": -3}, constraint).inputs({"x": Input(9), "given": given}, data_patterns.POSITIVE, 1)
     assert values["x"].tolist() == [-3] * 9 and values["x"].dtype == torch.float32
     assert values["given"].tolist() == [1, 1] and given.data.tolist() == [0, 0]

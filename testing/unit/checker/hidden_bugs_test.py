@@ -1,5 +1,7 @@
 """Bugs that only particular data shows, each beside correct kernels that the same data must leave alone."""
 
+import itertools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -53,6 +55,26 @@ class TestStandInsForInfinity:
         assert verdict(softmax_from(-1e4), lambda x: x.softmax(1), x=x) is Bug.VALUE_RANGE
         assert verdict(softmax_from(-1e30), lambda x: x.softmax(1), x=x) is None
 
+    @pytest.mark.parametrize("dtype", [torch.float, torch.double], ids=str)
+    def test_in_a_mask(self, dtype):
+        def masked(value):
+            return lambda x: x.masked_fill(torch.ones(5, 37).triu(9).bool(), value).softmax(1)
+
+        x = Input((5, 37), dtype)
+        assert verdict(masked(-1e9), masked(-torch.inf), x=x) is Bug.VALUE_RANGE
+        assert verdict(masked(torch.finfo(dtype).min), masked(-torch.inf), x=x) is None
+
+    def test_correct_kernels_bear_the_values_that_show_a_mask(self):
+        def fused_softmax(x):
+            log2e = torch.tensor(1.4426950408889634)
+            weights = (x.double() * log2e.double() - x.amax(1, keepdim=True) * log2e).float().exp2()
+            return weights / weights.sum(1, keepdim=True)
+
+        x = Input((5, 37))
+        assert verdict(fused_softmax, lambda x: x.softmax(1), x=x) is None
+        assert verdict(lambda x: x.int() - (x < x.int()).float(), lambda x: x.floor(), x=x) is None
+        assert verdict(lambda x: x / (x**6).sum(1, keepdim=True) ** (1 / 6), x=Input((5, 37), high=-0.5)) is None
+
     def test_a_range_rules_them_out(self):
         assert verdict(lambda x: x.amax(1).clamp_min(-1e4), lambda x: x.amax(1), x=Input((5, 37), low=-9e3)) is None
 
@@ -83,6 +105,51 @@ class TestZeros:
 
         result = Checker(lambda x: 2 * x, lambda x: 2 * x, constraint=normalize).check(x=Input(9))
         assert any(reason.startswith("all zeros: the constraint raised") for reason in result.skipped)
+
+
+class TestTies:
+    X = Input((5, 37))
+
+    def test_an_argmax_must_take_the_first_as_its_reference_does(self):
+        assert verdict(lambda x: 36 - x.flip(1).argmax(1), lambda x: x.argmax(1), x=self.X) is Bug.VALUE_RANGE
+        assert verdict(lambda x: x.min(1), x=Input((5, 37), requires_grad=True)) is None
+
+    @pytest.mark.parametrize(
+        "choose", [lambda x: x.topk(1), lambda x: x.topk(3), lambda x: x.sort(), lambda x: x.median(1)]
+    )
+    def test_an_operator_that_promises_no_order_may_take_any(self, choose):
+        def from_the_end(x):
+            values, positions = choose(x.flip(1))
+            return values, 36 - positions
+
+        assert verdict(from_the_end, lambda x: choose(x), x=Input((5, 37), torch.double)) is None
+
+    def test_halves_must_be_rounded_as_the_reference_rounds_them(self):
+        def roundf(x):
+            return (x.double().abs() + 0.5).floor().copysign(x).to(x.dtype)
+
+        assert verdict(roundf, lambda x: x.round(), x=self.X) is Bug.VALUE_RANGE
+        assert verdict(lambda x: x.round(), roundf, x=self.X) is Bug.VALUE_RANGE
+        assert verdict(lambda x: roundf(x).int(), lambda x: x.round().long(), x=self.X) is Bug.VALUE_RANGE
+        assert verdict(roundf, x=self.X) is None
+
+    def test_halves_may_go_either_way_where_the_reference_does_not_say(self):
+        x = Input((5, 37), low=-99, high=99)
+        assert verdict(lambda x: (x.double() + 0.5).floor().int(), lambda x: x, x=x) is None
+
+
+class TestAReusedResult:
+    @pytest.mark.parametrize("count", [1, 3])
+    def test_is_found_though_each_call_is_right(self, count):
+        buffers = itertools.cycle(torch.empty(count, 99))
+        assert verdict(lambda x: torch.mul(x, 2, out=next(buffers)), lambda x: 2 * x, x=Input(99)) is Bug.STALE_STATE
+
+    def test_a_constant_or_the_memory_of_an_argument_is_none(self):
+        ones, x = torch.ones(3), Input(99)
+        assert verdict(lambda x: (2 * x, ones), x=x) is None
+        assert verdict(lambda x: torch.from_dlpack(x)[1:], lambda x: x[1:], x=x) is None
+        into = {"op": lambda x, to: torch.mul(x, 2, out=to[0]), "to": [torch.empty(99)]}
+        assert verdict(reference=lambda x, to: 2 * x, x=x, **into) is None
 
 
 class TestOneOutput:

@@ -2,38 +2,20 @@
 
 import dataclasses
 import math
-from dataclasses import dataclass
 
 import torch
 
-from devtest.checker import allowance, signatures
+from devtest.checker import allowance, error_signatures
 from devtest.checker.allowance import Model, Sizes, Spread, rms
-from devtest.checker.errors import float_errors, integer_errors, rounded, sizes_of, suspects, typical, wide
+from devtest.checker.distances import float_errors, integer_errors, rounded, sizes_of, suspects, typical, wide
 from devtest.checker.failures import Bug
 from devtest.checker.mismatch import Mismatch, elementwise
 from devtest.checker.precision import SINGLE
-from devtest.checker.reruns import Reruns
+from devtest.checker.reference_reruns import Reruns
+from devtest.checker.subject import Subject
 
 # More wild elements than this share are no unlucky roundings: the working precision has broken down.
 _RARE = 0.1
-
-
-@dataclass(frozen=True)
-class Subject:
-    name: str
-    actual: torch.Tensor
-    expected: torch.Tensor
-    defined: torch.Tensor | None
-    """A flat mask."""
-    sample: torch.Tensor
-    """Flat positions, all defined."""
-
-    def with_suspects(self, positions: torch.Tensor) -> torch.Tensor:
-        return torch.cat([self.sample, positions if self.defined is None else positions[self.defined[positions]]])
-
-    @property
-    def is_all_sampled(self) -> bool:
-        return len(self.sample) == self.actual.numel()
 
 
 class IntegerComparison:
@@ -66,7 +48,7 @@ class IntegerComparison:
         )
         if found is None or errors.max() != 1 or not subject.expected.is_floating_point():
             return found
-        if lean := signatures.integer_lean(actual[sample].double(), stored[sample].double()):
+        if lean := error_signatures.integer_lean(actual[sample].double(), stored[sample].double()):
             text = f"{found.text}\nEach is off by one, {lean}."
             return dataclasses.replace(found, text=text, bug=Bug.BIASED_ROUNDING)
         return found
@@ -154,8 +136,8 @@ class FloatComparison:
         error, size = rms(errors), rms(self._sizes[self._sample])
         if not 4 * precision.output * size + 256 * precision.accumulator * model.scale < error < math.inf:
             return None
-        if text := signatures.shorter_output(actual, expected, subject.actual.dtype):
+        if text := error_signatures.shorter_output(actual, expected, subject.actual.dtype):
             return text
         if not failed and precision.output > SINGLE:  # its few bits often agree by chance
             return None
-        return signatures.shorter_inputs(reruns, subject.name, subject.sample, actual, errors, precision.operand)
+        return error_signatures.shorter_inputs(reruns, subject.name, subject.sample, actual, errors, precision.operand)

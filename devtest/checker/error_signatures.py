@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from devtest.checker.allowance import effective_count, rms
-from devtest.checker.errors import wide
+from devtest.checker.distances import wide
 from devtest.checker.precision import roundoff
-from devtest.checker.reruns import Reruns
+from devtest.checker.reference_reruns import Reruns
 from devtest.tensors.formats import FLOAT_FORMATS, dtype_name
 
 _ENOUGH, _PLENTY = 48, 256

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
-from devtest.checker.allocation import copy_of
+from devtest.checker.allocation import empty
 from devtest.tensors.formats import FloatFormat
 
 # Its square overflows half, and its exponential overflows float32 but not the reference's float64.
@@ -23,7 +23,7 @@ _SHORT_AXIS = 8
 class Pattern:
     description: str
     floats: Callable[[torch.Tensor, FloatFormat], torch.Tensor] = lambda normal, _: normal
-    """Makes the values from standard normal ones, which it may overwrite."""
+    """Makes the values from standard normal ones, which it must leave as they are."""
     sign: int = 0
     """That of every value, where the input's range allows it."""
     whole_range: bool = False
@@ -44,42 +44,58 @@ class Pattern:
     judges_gradients: bool = True
 
 
+def _like(normal: torch.Tensor) -> torch.Tensor:
+    return empty(normal.shape, normal.dtype)
+
+
+def _scaled(normal: torch.Tensor, scale: float, centre: float = 0) -> torch.Tensor:
+    return torch.add(normal.new_full((), centre), normal, alpha=scale, out=_like(normal))
+
+
 def _large(normal: torch.Tensor, _: FloatFormat) -> torch.Tensor:
     """Of either sign, with magnitudes spread evenly over the powers of ten from 2 up."""
-    flat = normal.view(-1)
-    if len(flat) > 1:  # however few there are, some come near the limit
-        flat[0], flat[-1] = 2 + flat[0].abs(), -2 - flat[-1].abs()
-    uniform = copy_of(normal).abs_().mul_(0.5**0.5).erf_()
-    return uniform.mul_(math.log(LARGE_MAGNITUDE / 2)).exp_().mul_(2).copysign_(normal)
+    values = _scaled(normal, 0.5**0.5)
+    flat, has_ends = values.view(-1), values.numel() > 1
+    if has_ends:  # however few there are, some come near the limit
+        flat[0], flat[-1] = 2**0.5 + flat[0].abs(), 2**0.5 + flat[-1].abs()
+    values.abs_().erf_().mul_(math.log(LARGE_MAGNITUDE / 2)).exp_().mul_(2).copysign_(normal)
+    if has_ends:
+        flat[0], flat[-1] = flat[0].abs(), -flat[-1].abs()
+    return values
 
 
 def _offset(normal: torch.Tensor, form: FloatFormat) -> torch.Tensor:
     centre = min(LARGE_MAGNITUDE, form.highest / 2)
-    return normal.mul_(min(max(0.5, 8 * form.spacing(centre)), centre / 8)).sub_(centre)
+    return _scaled(normal, min(max(0.5, 8 * form.spacing(centre)), centre / 8), -centre)
 
 
 def _far(normal: torch.Tensor, form: FloatFormat) -> torch.Tensor:
     centre = min(FAR_MAGNITUDE, form.highest / 3)
-    return normal.mul_(centre / 16).sub_(centre)
+    return _scaled(normal, centre / 16, -centre)
+
+
+def _between(centre: float, reach: float, normal: torch.Tensor) -> torch.Tensor:
+    """Uniform within `reach` of `centre`."""
+    return _scaled(normal, 0.5**0.5).erf_().mul_(reach).add_(centre)
 
 
 def _near_limit(sign: int, normal: torch.Tensor, form: FloatFormat) -> torch.Tensor:
     """From a quarter to half of it, so that two may be added. For float64 the checker's own sums must not overflow."""
-    return normal.mul_(0.5**0.5).erf_().mul_(0.12).add_(0.37).mul_(sign * min(form.highest, 2.0**400))
+    limit = sign * min(form.highest, 2.0**400)
+    return _between(0.37 * limit, 0.12 * limit, normal)
 
 
 def _small(normal: torch.Tensor, form: FloatFormat) -> torch.Tensor:
-    return normal.mul_(max(2**-10, form.smallest_normal**0.5))  # squares stay in the normal range
+    return _scaled(normal, max(2**-10, form.smallest_normal**0.5))  # squares stay in the normal range
 
 
 def _heavy_ends(normal: torch.Tensor, _: FloatFormat) -> torch.Tensor:
-    axes = [axis for axis, size in enumerate(normal.shape) if size > _SHORT_AXIS]
-    ends = [normal.select(axis, end) for axis in axes for end in (0, -1)]
-    heavy = [end.abs().mul_(0.5).add_(5).copysign_(end) for end in ends]
-    normal.mul_(1 / 32)
-    for end, values in zip(ends, heavy, strict=True):
-        end.copy_(values)
-    return normal
+    values = _scaled(normal, 1 / 32)
+    for axis in (axis for axis, size in enumerate(normal.shape) if size > _SHORT_AXIS):
+        for end in (0, -1):
+            plain = normal.select(axis, end)
+            values.select(axis, end).copy_(plain.abs().mul_(0.5).add_(5).copysign_(plain))
+    return values
 
 
 def spikes(shape: torch.Size, first: int, last: int) -> torch.Tensor:
@@ -94,7 +110,7 @@ def spikes(shape: torch.Size, first: int, last: int) -> torch.Tensor:
 
 def _spiked(description: str, first: int, last: int) -> Pattern:
     def floats(normal: torch.Tensor, _: FloatFormat) -> torch.Tensor:
-        return normal.mul_(1 / 32).add_(spikes(normal.shape, first, last), alpha=5)
+        return _scaled(normal, 1 / 32).add_(spikes(normal.shape, first, last), alpha=5)
 
     return dataclasses.replace(HEAVY_ENDS, description=description, floats=floats, ends=(first, last))
 
@@ -102,7 +118,7 @@ def _spiked(description: str, first: int, last: int) -> Pattern:
 NORMAL = Pattern("ordinary values", measures_precision=True)
 POSITIVE = Pattern(
     "all-positive values",
-    lambda normal, _: normal.abs_(),
+    lambda normal, _: torch.abs(normal, out=_like(normal)),
     sign=1,
     whole_range=True,
     measures_precision=True,
@@ -110,7 +126,7 @@ POSITIVE = Pattern(
 )
 NEGATIVE = Pattern(
     "all-negative values",
-    lambda normal, _: normal.copysign_(-1),
+    lambda normal, _: torch.copysign(normal, -1, out=_like(normal)),
     sign=-1,
     whole_range=True,
     hint="Look for a maximum that starts at 0, padding with 0, or a lost sign.",
@@ -147,12 +163,20 @@ FAR = dataclasses.replace(
 )
 # In half a norm or a sum of these overflows, and what is divided by it becomes 0.
 FAR_IN_HALF = dataclasses.replace(FAR, only_finiteness=True)
+# Past -1e9, yet int32 holds them, and an exp2 that folds its factor into a multiply-add is still right. A product of
+# two inputs would be neither, so this is for a lone one.
+PAST_A_MASK = dataclasses.replace(
+    FAR,
+    description="values just below -1e9",
+    floats=lambda normal, _: _between(-1.25e9, 0.15e9, normal),
+    hint="Look for a mask or a first maximum of -1e9 that stands in for -inf.",
+)
 LOPSIDED = (OFFSET, FAR, FAR_IN_HALF)
 """These apply to the largest input. With the rest positive, sums and products of them all are far negative too."""
 # Here ties and kinks leave more than one right answer.
 ZEROS = Pattern(
     "all zeros",
-    lambda normal, _: normal.zero_(),
+    lambda normal, _: _like(normal).zero_(),
     only_finiteness=True,
     hint="Look for a division by a norm, a scale or a sum, which may be zero.",
 )
@@ -179,7 +203,18 @@ LIMITS = tuple(
     for name, sign in (("lowest", -1), ("highest", 1))
 )
 
-VARIED = (POSITIVE, NEGATIVE, LARGE, *LOPSIDED, SMALL, HEAVY_ENDS, ZEROS, *SPIKED, *SPIKED_MASKS, *LIMITS)
+TIES = Pattern(
+    "values with many ties",
+    lambda normal, _: torch.copysign(normal.new_full((), 11 / 16), normal, out=_like(normal)),
+    judges_gradients=False,
+    hint="The reference takes the first of equal values. If any of them will do, judge the positions with verify=.",
+)
+HALVES = Pattern(
+    "values halfway between whole numbers",
+    lambda normal, _: _scaled(normal, 4).floor_().add_(0.5),
+    judges_gradients=False,
+    hint="Look at which way a half goes: torch.round and rint take it to the even number, and roundf away from zero.",
+)
 
 DENORMALS = "denormals"
 SPECIAL_VALUES = ("a NaN", "a NaN at the end", "an inf", "a run of -inf", DENORMALS)

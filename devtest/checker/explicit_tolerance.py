@@ -4,11 +4,11 @@ import math
 
 import torch
 
-from devtest.checker.derived import Subject
-from devtest.checker.errors import float_errors, integer_errors, rounded, sizes_of, typical, wide
+from devtest.checker.distances import float_errors, integer_errors, rounded, sizes_of, typical, wide
 from devtest.checker.failures import Bug
 from devtest.checker.mismatch import Mismatch, elementwise
 from devtest.checker.options import Tolerance
+from devtest.checker.subject import Subject
 from devtest.compare.device import cleared
 from devtest.compare.engine import find_mismatches
 from devtest.compare.rule import Rule, excess

@@ -11,7 +11,7 @@ from devtest.tensors import is_integral
 from devtest.tensors.formats import FLOAT_FORMATS
 
 _SAMPLE = 2**14
-_CHUNK = 2**18
+_CHUNK = 2**20
 
 
 def wide(tensor: torch.Tensor, like: torch.Tensor | None = None) -> torch.Tensor:

@@ -12,8 +12,8 @@ import torch
 
 from devtest.checker.call import Call, Tensors, widened
 from devtest.checker.case import Case
+from devtest.checker.distances import wide
 from devtest.checker.drawing import generator_for
-from devtest.checker.errors import wide
 from devtest.tensors import is_integral
 
 # Small enough for a slope, yet visible to a reference that computes in float32.
