@@ -11,19 +11,6 @@
 namespace kernels::cpu {
 namespace {
 
-constexpr uint32_t kFloatInfinity = 0x7f800000;
-
-// The difference of the two exponent biases, in float's exponent field.
-constexpr uint32_t kRebias = (127 - 15) << 23;
-
-float widen(Float16 value) {
-  const uint32_t bits = static_cast<uint16_t>(value), magnitude = bits & 0x7fff;
-  const uint32_t wide = magnitude >= 0x7c00  ? magnitude << 13 | kFloatInfinity
-                        : magnitude >= 0x400 ? (magnitude << 13) + kRebias
-                                             : bit_cast<uint32_t>(magnitude * 0x1p-24f);
-  return bit_cast<float>(wide | (bits & 0x8000) << 16);
-}
-
 // Drops the low bits, rounding to nearest and ties to even.
 uint32_t shift_and_round(uint32_t bits, int dropped) {
   return (bits + (1u << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
@@ -68,7 +55,7 @@ int64_t convert_vectors([[maybe_unused]] const From* from, [[maybe_unused]] int6
 }  // namespace
 
 void convert(const Float16* from, int64_t size, float* to) {
-  for (int64_t i = convert_vectors(from, size, to); i < size; ++i) to[i] = widen(from[i]);
+  for (int64_t i = convert_vectors(from, size, to); i < size; ++i) to[i] = value_of(from[i]);
 }
 
 void convert(const float* from, int64_t size, Float16* to) {

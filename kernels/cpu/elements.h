@@ -47,10 +47,22 @@ void convert(const T* from, int64_t size, T* to) {
   std::copy_n(from, size, to);
 }
 
-// For the types that compilers can widen inside a vectorized loop.
+constexpr uint32_t kFloatInfinity = 0x7f800000;
+
+// The difference of float's and float16's exponent biases, in float's exponent field.
+constexpr uint32_t kRebias = (127 - 15) << 23;
+
+// These have no branches, so that a loop around them can be vectorized.
 inline float value_of(float value) { return value; }
 inline double value_of(double value) { return value; }
 inline float value_of(Bfloat16 value) { return bit_cast<float>(static_cast<uint32_t>(value) << 16); }
+inline float value_of(Float16 value) {
+  const int32_t bits = static_cast<uint16_t>(value), magnitude = bits & 0x7fff;
+  const uint32_t is_special = -(magnitude >= 0x7c00), is_subnormal = -(magnitude < 0x400);
+  const uint32_t normal = ((magnitude << 13) + kRebias) | (is_special & kFloatInfinity);
+  const uint32_t subnormal = bit_cast<uint32_t>(magnitude * 0x1p-24f);
+  return bit_cast<float>((subnormal & is_subnormal) | (normal & ~is_subnormal) | (bits & 0x8000u) << 16);
+}
 
 }  // namespace kernels::cpu
 

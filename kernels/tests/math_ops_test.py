@@ -90,7 +90,8 @@ class TestVectors(TestCase):
             (5, 0, 3),
             (5, 5, 0),
             (0, 4, 2),
-            (40_000,) * 2 + (6,),
+            (40_000, 40_000, 6),
+            (9_000, 9_001, 19),
         ]
         for (size, stripe, batch), offset in itertools.product(stripes, (0, 1)):
             x, y = random(max(batch - 1, 0) * stripe + size, device, dtype, offset), random(size, device, dtype, offset)
