@@ -1,5 +1,7 @@
 // Each direction uses cuDNN's implicit-GEMM algorithm. The others either add with atomics, so that reruns differ, or
 // transform their input (FFT, Winograd), which costs precision and spreads a NaN beyond its window.
+// cuDNN's heuristic would only rank those too, so it is not asked. What cuDNN refuses, such as a dilated backward data
+// before 7.3, goes to `matmul`.
 #include "kernels/cuda/cudnn_convolution.h"
 
 #include <cudnn.h>

@@ -16,34 +16,70 @@ from testing.benchmarks.timing import Result, Work, best_times
 
 SHARE_OF_COPY_BANDWIDTH = 0.85
 LARGE_BYTES = 256 << 20
+SMALL_SIZE = 9 * 33 * 25
 
-GEMMS = [(3, 5, 6, 10), (256, 64, 64, 64), (8, 512, 512, 512), (1, 2048, 2048, 2048)]
-CONVS = [
-    ((1, 15, 128, 128), (17, 15, 3, 3), 1, 2, 2),
-    ((32, 512, 7, 7), (512, 512, 3, 3), 1, 2, 2),
-    ((8, 64, 56, 56), (64, 64, 3, 3), 1, 2, 2),
-    ((8, 128, 28, 28), (256, 128, 3, 3), 2, 1, 1),
+# The dtype, the batch, m, n and k.
+GEMMS = [
+    (torch.float32, 3, 5, 6, 10),
+    (torch.float32, 256, 64, 64, 64),
+    (torch.float32, 8, 512, 512, 512),
+    (torch.float32, 1, 2048, 2048, 2048),
+    (torch.float32, 5, 97, 411, 130),
+    (torch.float64, 2, 256, 256, 256),
+    (torch.half, 2, 256, 256, 256),
+    (torch.bfloat16, 2, 256, 256, 256),
+    (torch.bfloat16, 5, 97, 411, 130),
 ]
+# The dtype, the shapes of x and w, the stride, the padding and the dilation.
+CONVS = [
+    (torch.float32, (1, 15, 128, 128), (17, 15, 3, 3), 1, 2, 2),
+    (torch.float32, (32, 512, 7, 7), (512, 512, 3, 3), 1, 2, 2),
+    (torch.float32, (8, 64, 56, 56), (64, 64, 3, 3), 1, 2, 2),
+    (torch.bfloat16, (8, 64, 56, 56), (64, 64, 3, 3), 1, 2, 2),
+    (torch.float32, (8, 128, 28, 28), (256, 128, 3, 3), 2, 1, 1),
+    # No block size or heuristic was chosen on these.
+    (torch.float32, (6, 512, 20, 20), (128, 512, 1, 1), 1, 0, 1),
+    (torch.float32, (4, 96, 35, 35), (160, 96, 5, 5), 1, 2, 1),
+    (torch.float32, (4, 3, 299, 299), (96, 3, 7, 7), 2, 3, 1),
+    (torch.float32, (1, 192, 38, 50), (192, 192, 3, 3), 1, 1, 1),
+    (torch.bfloat16, (6, 83, 29, 45), (117, 83, 3, 3), 1, 1, 1),
+    (torch.float64, (4, 64, 30, 30), (96, 64, 3, 3), 1, 1, 1),
+]
+
+_FLOORS = torch.library.Library("kernels_benchmark", "DEF")
+_FLOORS.impl(_FLOORS.define("nothing(Tensor(a!) out, float value) -> ()"), lambda out, value: None, "CPU")
+_FLOORS.impl(_FLOORS.define("allocate(Tensor a, Tensor b) -> Tensor"), lambda a, b: torch.empty_like(a), "CPU")
 
 
 def times(device: str, *works: Work) -> list[float]:
     if device == "cpu":
-        return best_times(*works)
+        return best_times(*works, seconds=0.3)
     # Waiting after every call would time the wait.
     calls = 20
     finished = [lambda work=work: ([work() for _ in range(calls)], torch.cuda.synchronize()) for work in works]
     return [seconds / calls for seconds in best_times(*finished)]
 
 
-def without_the_binding(work: Work) -> Work:
+def without_the_binding(name: str, work: Work) -> Work:
     """The C call that `work` ends in, with its arguments ready: what a C++ caller pays, and one call of ctypes."""
-    with mock.patch.object(abi, "call", wraps=abi.call) as call:
+    function = getattr(abi.CPU, name)
+    with mock.patch.object(abi.CPU, name, wraps=function) as call:
         result = work()
-    _, name, *arguments = call.call_args.args
-    library = abi.library("cpu")
-    function, context = getattr(library.c, name), abi.context(library)
+    arguments = call.call_args.args
     # `result` owns the memory that the call writes.
-    return lambda: (function(context, *arguments), result)
+    return lambda: (function(*arguments), result)
+
+
+def floors() -> Iterator[Result]:
+    """What torch's dispatcher takes to reach a Python kernel, which no such binding can go below."""
+    a, b = torch.rand(SMALL_SIZE), torch.rand(SMALL_SIZE)
+    nothing, allocate = torch.ops.kernels_benchmark.nothing.default, torch.ops.kernels_benchmark.allocate.default
+    races = {
+        "does nothing, beside fill": (lambda: nothing(b, 0.5), lambda: b.fill_(0.5)),
+        "only allocates, beside maximum": (lambda: allocate(a, b), lambda: torch.maximum(a, b)),
+    }
+    for name, works in races.items():
+        yield Result(f"a Python custom op that {name}", *times("cpu", *works))
 
 
 def label(what: str, like: torch.Tensor) -> str:
@@ -64,22 +100,28 @@ def memory_bound(device: str, dtype: torch.dtype, size: int) -> Iterator[Result]
         "add_striped_batch": (11 / 9, lambda: ops.add_striped_batch(a, y, stripe, 9), lambda: y.add_(stripes.sum(0))),
     }
     for name, (moved, ours, peer) in races.items():
-        our_time, peer_time, copy_time = times(device, ours, peer, lambda: b.copy_(a))
+        others = [lambda: b.copy_(a)] if a.nbytes >= LARGE_BYTES else []
+        our_time, peer_time, *copy_time = times(device, ours, peer, *others)
         yield Result(label(f"{name} {size}", a), our_time, peer_time, 1)
-        if a.nbytes >= LARGE_BYTES:
-            yield Result("  beside a copy of as many bytes", our_time, copy_time * moved / 2, SHARE_OF_COPY_BANDWIDTH)
-        elif device == "cpu":
-            yield Result("  through the C ABI", *times(device, without_the_binding(ours), peer), 1)
+        if copy_time:
+            limit = copy_time[0] * moved / 2
+            yield Result("  beside a copy of as many bytes", our_time, limit, SHARE_OF_COPY_BANDWIDTH)
+        if device == "cpu" and size == SMALL_SIZE:
+            yield Result("  through the C ABI", *times(device, without_the_binding(name, ours), peer), 1)
+        if device == "cpu" and copy_time and name == "elemwise_max":
+            # The op's result is new memory, which the operating system must clear first. The copy's is not.
+            our_time, copy = times(device, without_the_binding(name, ours), *others)
+            yield Result("  the same into memory in use", our_time, copy * moved / 2, SHARE_OF_COPY_BANDWIDTH)
 
 
-def gemm(device: str, dtype: torch.dtype, goal: float, batch: int, m: int, n: int, k: int) -> Result:
+def gemm(device: str, goal: float, dtype: torch.dtype, batch: int, m: int, n: int, k: int) -> Result:
     a, b, c = (torch.randn(batch, *shape, device=device, dtype=dtype) for shape in [(m, k), (k, n), (m, n)])
     ours, peer = times(device, lambda: ops.gemm_batched(a, b, c), lambda: torch.bmm(a, b, out=c))
     return Result(label(f"gemm {batch} x {m}x{n}x{k}", a), ours, peer, goal)
 
 
 def conv(
-    device: str, dtype: torch.dtype, goal: float, x_shape: tuple, w_shape: tuple, *options: int
+    device: str, goal: float, dtype: torch.dtype, x_shape: tuple, w_shape: tuple, *options: int
 ) -> Iterator[Result]:
     shapes = x_shape, w_shape, ops.conv2d_output_shape(x_shape, w_shape, *options)
     x, w, y = (torch.randn(shape, device=device, dtype=dtype) for shape in shapes)
@@ -95,20 +137,20 @@ def conv(
         ),
     }
     for name, works in races.items():
-        yield Result(label(f"conv {name} {x_shape} to {w_shape[0]}", x), *times(device, *works), goal)
+        yield Result(
+            label(f"conv {name} {x_shape} to {w_shape[0]}, {w_shape[2]}x{w_shape[3]}", x), *times(device, *works), goal
+        )
 
 
 def run() -> Iterator[Result]:
     torch.backends.cudnn.allow_tf32 = False
+    yield from floors()
     for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
         goal = 1 if device == "cpu" else 0.95
-        yield from memory_bound(device, torch.float32, 9 * 33 * 25)
+        yield from memory_bound(device, torch.float32, SMALL_SIZE)
+        yield from memory_bound(device, torch.float64, 1_000_003)
         for dtype in (torch.float32, torch.bfloat16):
             yield from memory_bound(device, dtype, LARGE_BYTES // dtype.itemsize)
-        yield from (gemm(device, torch.float32, goal, *sizes) for sizes in GEMMS)
-        yield from (
-            gemm(device, dtype, goal, 2, 256, 256, 256) for dtype in (torch.float64, torch.half, torch.bfloat16)
-        )
+        yield from (gemm(device, goal, *sizes) for sizes in GEMMS)
         for shapes in CONVS:
-            yield from conv(device, torch.float32, goal, *shapes)
-        yield from conv(device, torch.bfloat16, goal, *CONVS[2])
+            yield from conv(device, goal, *shapes)
