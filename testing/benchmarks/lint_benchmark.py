@@ -25,7 +25,13 @@ def checking(check: Callable[[str], int], texts: Sequence[str]) -> Callable[[], 
 
 
 def command(*words: object) -> Callable[[], object]:
-    return lambda: subprocess.run([sys.executable, *map(str, words)], capture_output=True, check=True)
+    def work() -> None:
+        done = subprocess.run([sys.executable, *map(str, words)], capture_output=True)
+        # Finding an unchecked launch is no fault here.
+        if done.returncode and b"Kernel launches:" not in done.stdout:
+            raise RuntimeError(done.stderr.decode())
+
+    return work
 
 
 def run() -> Iterator[Result]:
@@ -38,8 +44,9 @@ def run() -> Iterator[Result]:
     ):
         yield race(name, *(checking(check, chosen) for check in checks))
 
-    header = next(path for path, text in zip(HEADERS, texts, strict=True) if text in launching)
-    ours = command("-m", "devtest", "lint", header)
-    yield Result("start, and check one file", *best_times(ours), goal=0.3)
-    theirs = command("-c", f"import sys, {peer.__name__} as peer; peer.check_file(sys.argv[1])", header)
-    yield race("the same, beside the peer", ours, theirs, goal=1, rounds=3)
+    one = [next(path for path, text in zip(HEADERS, texts, strict=True) if text in launching)]
+    yield Result("start, and check one file", *best_times(command("-m", "devtest", "lint", *one)), goal=0.3)
+    program = f"import sys, {peer.__name__} as peer; list(map(peer.check_file, sys.argv[1:]))"
+    for name, files in (("one file", one), (f"all {len(HEADERS)}", HEADERS)):
+        ours, theirs = command("-m", "devtest", "lint", *files), command("-c", program, *files)
+        yield race(f"{name}, as a command", ours, theirs, goal=1, rounds=3)
