@@ -24,10 +24,11 @@ class Measurement:
         peaks: Those of `past`.
     """
 
-    def __init__(self, past: Array, magnitude: Array, rule: Rule, buffers: Buffers, peaks: Array | None = None) -> None:
-        self.past, self._magnitude, self._rule, self._buffers = past, magnitude, rule, buffers
-        self.peaks = self.peaks_of(past) if peaks is None else peaks
-        self.is_finite = bool(self.peaks.max() < math.inf)
+    def __init__(self, past: Array, magnitude: Array, greatest_distance: float, rule: Rule, buffers: Buffers) -> None:
+        self.past, self._magnitude, self._greatest_distance = past, magnitude, greatest_distance
+        self._rule, self._buffers = rule, buffers
+        self.peaks = self.peaks_of(past)
+        self.is_finite = greatest_distance < math.inf
 
     def few_suspects(self) -> Array | None:
         """The positions that may mismatch, if they lie in a few runs."""
@@ -67,7 +68,9 @@ class Measurement:
             return 0
         rtol, atol = self._rule.floats
         greatest = float(self.peaks_of(self._magnitude).max()) if rtol else 0
-        return max(_MARGIN * (atol + rtol * greatest), _LEAST_EDGE)
+        allowed = atol + rtol * greatest
+        # No suspect is allowed more than its distance, which leaves out a huge value that both sides share.
+        return max(_MARGIN * (min(allowed, self._greatest_distance) if self.is_finite else allowed), _LEAST_EDGE)
 
     def _room_for_masks(self) -> tuple[Array, Array]:
         return self._buffers.array("cleared", self.past.shape, BOOL), self._buffers.array(

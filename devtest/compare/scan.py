@@ -3,6 +3,7 @@
 import numpy as np
 
 from devtest.compare import scratch, threads
+from devtest.compare.equality import same_arrays
 from devtest.compare.mismatches import Index, Mismatches
 from devtest.compare.reading import value_dtype, widened
 from devtest.compare.rule import Rule
@@ -33,11 +34,7 @@ class Scan:
         order = working_order(actual, expected)
         actual, expected = actual.transpose(order), expected.transpose(order)
         corner = [origin[axis] for axis in order]
-        if threads.can_screen(actual, expected, screen):
-            size = 2 * actual.size * screen.work.itemsize
-            if measured := threads.WATCH.run(size, threads.measure, actual, expected, screen, self._buffers):
-                left, right = widened(actual, self._buffers, "actual"), widened(expected, self._buffers, "expected")
-                self._triage(left, right, corner, order).sort_out(measured)
+        if threads.can_screen(actual, expected, screen) and self._on_threads(screen, actual, expected, corner, order):
             return
         straight = tuple(range(actual.ndim))
         left_order, right_order = _crosswise_order(actual), _crosswise_order(expected)
@@ -46,6 +43,17 @@ class Scan:
             right = self._ready(expected[tile], right_order, "expected")
             start = [first + cut.start for first, cut in zip(corner, tile, strict=True)]
             self._cover_tile(screen, left, right, start, order)
+
+    def _on_threads(self, screen: Screen, actual: Array, expected: Array, corner: list[int], order: Order) -> bool:
+        """Takes the region as one tile. False if the threads decline it."""
+        if screen.subtracts_integers and same_arrays(actual, expected):  # which costs less than making them floats
+            return True
+        size = 2 * actual.size * screen.work.itemsize
+        measured = threads.WATCH.run(size, threads.measure, actual, expected, screen, self._buffers)
+        if not isinstance(measured, threads.Outcome):
+            left, right = widened(actual, self._buffers, "actual"), widened(expected, self._buffers, "expected")
+            self._triage(left, right, corner, order).sort_out(measured)
+        return measured is not threads.Outcome.DECLINED
 
     def _ready(self, tile: Array, crosswise: Order | None, name: str) -> Array:
         """The same values, as numpy computes on them quickly."""

@@ -92,11 +92,11 @@ class Screen:
     def measure(self, actual: Array, expected: Array, buffers: Buffers) -> Measurement:
         """For a tile that is largely wrong."""
         past, magnitude, _ = buffers.for_screen(actual.shape, self.work)
-        self._distance(actual, expected, past, buffers)
+        greatest = float(self._distance(actual, expected, past, buffers).max())
         np.abs(expected, magnitude, dtype=self.work)
         if not self.is_equality:
             np.subtract(past, self._allowed(magnitude, buffers.array("spare", actual.shape, self.work)), past)
-        return Measurement(past.reshape(-1), magnitude.reshape(-1), self.rule, buffers)
+        return Measurement(past.reshape(-1), magnitude.reshape(-1), greatest, self.rule, buffers)
 
 
 @functools.lru_cache(maxsize=256)

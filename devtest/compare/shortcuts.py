@@ -1,19 +1,17 @@
 """Quick ways to a pass for the commonest comparisons on the CPU. None of them ever decides a failure."""
 
-import functools
 import math
-from collections.abc import Iterator
 
-import numpy as np
 import torch
 
 from devtest.compare import scratch, threads
+from devtest.compare.equality import HAS_EQUAL, same_float8, same_integers
 from devtest.compare.reading import MAX_DIMENSIONS, Dense, is_in_memory, stored, to_array, widened
 from devtest.compare.rule import Rule, excess
-from devtest.compare.screen import ABSOLUTE, all_set, screen_for
-from devtest.compare.tiles import Tile, memory_order, tiles, working_order
+from devtest.compare.screen import ABSOLUTE, screen_for
+from devtest.compare.tiles import working_order
 from devtest.compare.verdicts import Array
-from devtest.tensors.groups import float8_types, get_all_dtypes, get_all_fp_dtypes, is_integral
+from devtest.tensors.groups import float8_types, get_all_fp_dtypes, is_integral
 
 # Up to this many elements Python's own arithmetic costs less than a call of numpy.
 _HANDFUL = 2**4
@@ -21,11 +19,7 @@ _HANDFUL = 2**4
 _TINY = 2**11
 # Up to here fresh memory costs less than borrowed buffers.
 _SMALL = 2**13
-# Past this many bytes the data is not in the cache, and torch's threads fetch it faster than numpy's one.
-_UNCACHED_BYTES = 2**23
-_COMPARED_AT_ONCE = 2**21  # bytes
 
-_HAS_EQUAL = frozenset(get_all_dtypes())
 _FLOATS = frozenset(get_all_fp_dtypes())
 _FLOAT8 = frozenset(float8_types())
 
@@ -36,14 +30,14 @@ def passes_at_a_glance(actual: Dense, expected: Dense, rule: Rule) -> bool:
         return False
     if isinstance(actual, torch.Tensor) and isinstance(expected, torch.Tensor) and actual.dtype is expected.dtype:
         size, dtype = actual.numel(), actual.dtype
-        if size <= _TINY and dtype in _HAS_EQUAL:
+        if size <= _TINY and dtype in HAS_EQUAL:
             if torch.equal(actual, expected):
                 return True
             if size <= _HANDFUL and dtype in _FLOATS:
                 return _close_numbers(actual.flatten().tolist(), expected.flatten().tolist(), *rule.floats)
         elif is_integral(dtype):
             return same_integers(actual, expected)
-        elif dtype in _FLOAT8 and _same_float8(actual, expected, rule):
+        elif dtype in _FLOAT8 and same_float8(actual, expected, rule):
             return True
         elif dtype is torch.float4_e2m1fn_x2:
             return False
@@ -77,52 +71,3 @@ def _cleared_as_one_tile(actual: Array, expected: Array, rule: Rule) -> bool:
     passed = screen_for(rule, actual.dtype, expected.dtype).look(actual, expected, ABSOLUTE, buffers)[0] is None
     buffers.give_back()
     return passed
-
-
-def same_integers(actual: torch.Tensor, expected: torch.Tensor) -> bool:
-    """Whether two CPU tensors of one shape and one integer dtype are equal. Either answer is certain."""
-    if actual.nbytes > _UNCACHED_BYTES and threads.WATCH.is_ready() and (words := _as_words(actual, expected)):
-        return threads.WATCH.run(actual.nbytes, torch.equal, *words)
-    left, right = to_array(actual), to_array(expected)
-    if left.nbytes <= _COMPARED_AT_ONCE:
-        return not left.size or all_set(np.ravel(left == right, "K"))
-    return all(all_set((left[tile] == right[tile]).ravel("K")) for tile in _parts(left, right))
-
-
-def _parts(one: Array, other: Array) -> Iterator[Tile]:
-    orders = (memory_order(values.shape, values.strides) for values in (one, other))
-    return tiles(one.shape, _COMPARED_AT_ONCE // one.itemsize, *orders)
-
-
-def _as_words(actual: torch.Tensor, expected: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor] | None:
-    """Views as int64, where the layouts allow it: torch.equal takes one element at a time."""
-    per_word, order = 8 // actual.itemsize, memory_order(actual.shape, actual.stride())
-    actual, expected = actual.permute(order), expected.permute(order)
-    if per_word == 1:
-        return (actual, expected) if actual.dtype in _HAS_EQUAL else None
-    for values in (actual, expected):
-        if (
-            not values.is_contiguous()
-            or values.is_neg()
-            or values.storage_offset() % per_word
-            or values.numel() % per_word
-        ):
-            return None
-    return actual.view(-1).view(torch.int64), expected.view(-1).view(torch.int64)
-
-
-def _same_float8(actual: torch.Tensor, expected: torch.Tensor, rule: Rule) -> bool:
-    """By their bits, since torch widens float8 one element at a time."""
-    if actual.is_neg() or expected.is_neg() or not same_integers(actual.view(torch.uint8), expected.view(torch.uint8)):
-        return False
-    if rule.equal_nan or not actual.numel():
-        return True
-    bits = to_array(actual.view(torch.uint8))
-    parts = [bits] if bits.nbytes <= _COMPARED_AT_ONCE else (bits[tile] for tile in _parts(bits, bits))
-    return not any(np.count_nonzero(part == nan) for part in parts for nan in _nan_bits(actual.dtype))
-
-
-@functools.cache
-def _nan_bits(dtype: torch.dtype) -> list[int]:
-    values = to_array(torch.arange(256, dtype=torch.uint8, device="cpu").view(dtype))
-    return [bits for bits, value in enumerate(values) if math.isnan(value)]

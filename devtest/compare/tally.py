@@ -41,8 +41,7 @@ class Tally:
         self._note_worst_relative(verdicts.relative_excess, sample)
         self._note_worst(verdicts.excess, sample)
         if verdicts.special is not None:
-            for kind in Special:
-                self.add_specials(kind, verdicts.special == kind.value, sample)
+            self.add_specials(verdicts.special, sample)
         return mask
 
     def rank(self, actual: Array, expected: Array, sample: _SampleAt) -> None:
@@ -51,10 +50,13 @@ class Tally:
         self._note_worst_relative(verdicts.relative_excess, sample)
         self._note_worst(verdicts.excess, sample)
 
-    def add_specials(self, kind: Special, mask: Array, sample: _SampleAt) -> None:
-        if count := int(np.count_nonzero(mask)):
-            known = self._specials.get(kind) or SpecialMismatches(kind, 0, sample(int(mask.argmax())))
-            self._specials[kind] = replace(known, count=known.count + count)
+    def add_specials(self, special: Array, sample: _SampleAt) -> None:
+        """Takes each element's `Special`, or 0."""
+        for kind in Special:
+            hits = special == kind.value
+            if count := int(np.count_nonzero(hits)):
+                known = self._specials.get(kind) or SpecialMismatches(kind, 0, sample(int(hits.argmax())))
+                self._specials[kind] = replace(known, count=known.count + count)
 
     def count(self, actual: Array, mask: Array, origin: Sequence[int], count: int) -> None:
         """Takes a tile that starts at `origin`, the mask of its mismatches, and their number."""

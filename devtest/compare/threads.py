@@ -1,5 +1,6 @@
 """The screen's arithmetic on torch's threads, for a tile that is large enough to share out."""
 
+import enum
 import math
 import time
 from collections.abc import Callable
@@ -64,28 +65,32 @@ def can_screen(actual: Array, expected: Array, screen: Screen) -> bool:
     return suits_torch(actual) and suits_torch(expected) and WATCH.is_ready()
 
 
-def measure(actual: Array, expected: Array, screen: Screen, buffers: Buffers) -> Measurement | None:
-    """As `screen.measure`, but None if the whole tile passes."""
+class Outcome(enum.Enum):
+    PASSED = enum.auto()
+    # The tile holds NaNs, infinities or long integers, with which numpy is quicker or alone exact.
+    DECLINED = enum.auto()
+
+
+def measure(actual: Array, expected: Array, screen: Screen, buffers: Buffers) -> Measurement | Outcome:
+    """As `screen.look` and, if the tile does not pass, `screen.measure`."""
     arrays = buffers.for_screen(actual.shape, screen.work)[:2]
     past, magnitude = map(torch.from_numpy, arrays)
     left, right = _operand(actual, past, buffers, "actual"), _operand(expected, magnitude, buffers, "expected")
     greatest = torch.sub(left, right, out=past).abs_().amax().item()  # amax keeps a NaN
     may_be_rounded = screen.subtracts_integers and actual.itemsize > 2
+    if not greatest < (_EXACT_INTEGERS if may_be_rounded else math.inf):
+        return Outcome.DECLINED
     if greatest <= screen.safe_distance and not may_be_rounded:
-        return None
+        return Outcome.PASSED
     torch.abs(right, out=magnitude)
-    if may_be_rounded and max(greatest, magnitude.amax().item()) >= _EXACT_INTEGERS:
-        return screen.measure(actual, expected, buffers)
-    if greatest <= screen.safe_distance:
-        return None
-    if screen.rtol:
-        past.sub_(magnitude, alpha=screen.rtol.item())
-    flat = [array.reshape(-1) for array in arrays]
-    if (peaks := _peaks(flat[0]) - screen.atol).max() < 0:
-        return None
-    if screen.atol:
-        past.sub_(screen.atol.item())
-    return (_Threaded if peaks.max() < math.inf else Measurement)(flat[0], flat[1], screen.rule, buffers, peaks)
+    if may_be_rounded and magnitude.amax().item() >= _EXACT_INTEGERS:
+        return Outcome.DECLINED
+    rtol, atol = screen.rtol.item(), screen.atol.item()
+    if greatest <= screen.safe_distance or (rtol and past.sub_(magnitude, alpha=rtol).amax().item() < atol):
+        return Outcome.PASSED
+    if atol:
+        past.sub_(atol)
+    return _Threaded(arrays[0].reshape(-1), arrays[1].reshape(-1), greatest, screen.rule, buffers)
 
 
 class _Threaded(Measurement):
@@ -104,22 +109,19 @@ class _Threaded(Measurement):
     def relative(self) -> tuple[Array, int]:
         ratios = torch.from_numpy(self._magnitude)
         torch.div(torch.from_numpy(self.past), ratios, out=ratios)
-        if np.isnan(peaks := _peaks(self._magnitude)).any():  # zero over zero
+        if np.isnan(peaks := self.peaks_of(self._magnitude)).any():  # zero over zero
             ratios.nan_to_num_(0, math.inf)
-            peaks = _peaks(self._magnitude)
+            peaks = self.peaks_of(self._magnitude)
         start = RUN * int(peaks.argmax())
         return self._magnitude, start + int(self._magnitude[start : start + RUN].argmax())
 
     def peaks_of(self, values: Array) -> Array:
-        return _peaks(values)
-
-
-def _peaks(values: Array) -> Array:
-    peaks, whole = np.empty(-(-len(values) // RUN), values.dtype), len(values) // RUN
-    torch.amax(torch.from_numpy(values[: whole * RUN].reshape(whole, RUN)), 1, out=torch.from_numpy(peaks[:whole]))
-    if whole < len(peaks):
-        peaks[-1] = values[whole * RUN :].max()
-    return peaks
+        peaks, whole = np.empty(-(-len(values) // RUN), values.dtype), len(values) // RUN
+        runs = torch.from_numpy(values[: whole * RUN].reshape(whole, RUN))
+        torch.amax(runs, 1, out=torch.from_numpy(peaks[:whole]))
+        if whole < len(peaks):
+            peaks[-1] = values[whole * RUN :].max()
+        return peaks
 
 
 def _operand(values: Array, room: torch.Tensor, buffers: Buffers, name: str) -> torch.Tensor:

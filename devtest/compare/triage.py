@@ -10,7 +10,7 @@ from devtest.compare.mismatches import TIE, WORST, Index, Sample
 from devtest.compare.screen import shrunk
 from devtest.compare.tally import Tally
 from devtest.compare.tiles import Order, inverse, unravel
-from devtest.compare.verdicts import Array, Special, same_values
+from devtest.compare.verdicts import Array, same_values, special_kinds
 
 # Sorting out more suspects than this costs less than judging them all.
 MANY = 2**12
@@ -39,15 +39,19 @@ class Triage:
         suspect, wrong = measured.masks()
         if (count := int(np.count_nonzero(suspect))) <= MANY:
             return self._judge_few(np.flatnonzero(suspect))
-        self._rank(measured)
-        if not measured.is_finite:
-            lost = ((self._actual != self._actual) & (self._expected == self._expected)).reshape(-1)
-            self._tally.add_specials(Special.NAN_IN_ACTUAL, lost, self._sample)
-            wrong |= lost
-        if (doubtful := count - int(np.count_nonzero(wrong))) > MANY:
-            suspect &= ~same_values(self._actual, self._expected, self._tally.rule).reshape(-1)
+        if known := int(np.count_nonzero(wrong)):
+            self._rank(measured)
+        actual, expected = self._actual, self._expected
+        if count - known > MANY:
+            same = same_values(actual, expected, self._tally.rule)
+            suspect &= ~same.reshape(-1)
             count = int(np.count_nonzero(suspect))
-        return self._judge_many(suspect, count, np.greater(suspect, wrong, wrong) if doubtful else None)
+            if not measured.is_finite and count > known:
+                ordinary = same | (np.isfinite(actual) & np.isfinite(expected))
+                special = special_kinds(actual, expected, ordinary).reshape(-1)
+                self._tally.add_specials(special, self._sample)
+                wrong |= special > 0
+        return self._judge_many(suspect, count, np.greater(suspect, wrong, wrong) if count > known else None)
 
     def _judge_few(self, positions: Array) -> int:
         """Their mask spans only the box around them."""

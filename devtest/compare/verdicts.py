@@ -71,7 +71,7 @@ def _judge_whole(actual: Array, expected: Array, rule: Rule) -> Verdicts:
         finite = np.isfinite(actual) & np.isfinite(expected)
         overflowed = finite & ~np.isfinite(past)
         doubtful = overflowed if doubtful is None else overflowed | (doubtful & finite)
-        special = _kinds(actual, expected) * ~(finite | same_values(actual, expected, rule))
+        special = special_kinds(actual, expected, finite | same_values(actual, expected, rule))
         past[~finite] = 0
     if doubtful is not None and doubtful.any():
         accepted = _settle(actual[doubtful], expected[doubtful], rule)
@@ -92,7 +92,7 @@ def _judge_parts(actual: Array, expected: Array, rule: Rule) -> Verdicts:
     if rule.equal_nan == "relaxed":
         unmendable &= ~same_values(actual, expected, rule)
     past[~finite] = relative[~finite] = 0
-    return Verdicts(past, relative, _kinds(actual, expected) * unmendable)
+    return Verdicts(past, relative, special_kinds(actual, expected, ~unmendable))
 
 
 def greatest_ratio(ratios: Array) -> int:
@@ -102,9 +102,11 @@ def greatest_ratio(ratios: Array) -> int:
     return int(np.fmax(ratios, 0, out=ratios).argmax()) if math.isnan(ratios.item(at)) else at
 
 
-def _kinds(actual: Array, expected: Array) -> Array:
+def special_kinds(actual: Array, expected: Array, ordinary: Array) -> Array:
+    """The `Special` of each element, or 0 for the `ordinary` ones."""
     nans: Array = (actual != actual).view(np.uint8) + (expected != expected).view(np.uint8) * np.uint8(2)
     nans += (nans == 0).view(np.uint8) * np.uint8(Special.INFINITY)
+    nans *= (~ordinary).view(np.uint8)
     return nans
 
 

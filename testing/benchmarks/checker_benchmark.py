@@ -45,7 +45,10 @@ def _seconds_to_check_and_to_run(name):
         op(**tensors)
         reference(**{name: tensors[name].double() for name, spec in specs.items() if isinstance(spec, Input)})
 
-    return best_times(lambda: Checker(op, reference).check(**specs), plain, rounds=3)
+    # The plain runs come first, since the free blocks that a check leaves behind would warm the heap for them.
+    (once,) = best_times(plain)
+    (check,) = best_times(lambda: Checker(op, reference).check(**specs), rounds=3)
+    return check, once
 
 
 def run():

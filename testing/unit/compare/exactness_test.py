@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from devtest import float8_types, get_all_dtypes, get_all_fp_dtypes, is_integral
-from devtest.compare import device, engine, measurement, scan, scratch, shortcuts, threads, triage
+from devtest.compare import device, engine, equality, measurement, scan, scratch, shortcuts, threads, triage
 from devtest.compare.messages import passing_tolerance
 from devtest.compare.reading import stored as stored_array
 from devtest.compare.reading import value_dtype
@@ -199,7 +199,7 @@ def test_statistics_are_right_across_tiles_and_regions(seed, dtypes, rule, actua
 def passes_on_threads(actual, expected, rule):
     left, right = stored_array(actual), stored_array(expected)
     screen = screen_for(rule, value_dtype(left), value_dtype(right))
-    return threads.measure(left, right, screen, scratch.Buffers()) is None
+    return threads.measure(left, right, screen, scratch.Buffers()) is threads.Outcome.PASSED
 
 
 THREADED = st.sampled_from([*get_all_fp_dtypes(), torch.int8, torch.int32, torch.int64, torch.uint64])
@@ -288,7 +288,7 @@ def laid_out(tensor, order):
 @pytest.mark.parametrize("size", [2**11 + 1, 2**13 + 1, 2**17, 2**17 + 1, 2**19 + 3, 2**20 + 8, 2**21 + 5])
 def test_one_wrong_element_is_found_at_each_boundary(monkeypatch, size, dtype):
     monkeypatch.setattr(threads.WATCH, "is_ready", lambda: True)  # even on a busy machine
-    monkeypatch.setattr(shortcuts, "_UNCACHED_BYTES", 2**20)
+    monkeypatch.setattr(equality, "_UNCACHED_BYTES", 2**20)
     expected = torch.ones(size, dtype=dtype)
     actual = expected.clone()
     rule = Rule(1e-6, 1e-5)
@@ -320,6 +320,20 @@ def test_a_largely_wrong_tensor_gets_the_true_count_and_worst(monkeypatch, spoil
     assert max(relative[sample.index].item() for sample in found.worst) == pytest.approx(
         float(relative.max()), rel=1e-5
     )
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+@pytest.mark.parametrize("equal_nan", [False, True])
+def test_many_nans_and_infinities_are_counted_by_kind(monkeypatch, threaded, equal_nan):
+    monkeypatch.setattr(threads.WATCH, "is_ready", lambda: threaded)
+    kinds = torch.tensor([math.nan, math.inf, -math.inf, 3e38, -3e38, 1])
+    actual, expected = torch.cartesian_prod(kinds, kinds).repeat(5000, 1).T
+    found = engine.find_mismatches(actual, expected, Rule(1e-3, 1e-5, equal_nan))
+    each = {Special.NAN_IN_ACTUAL: 5, Special.NAN_IN_EXPECTED: 5, Special.INFINITY: 14}
+    each |= {} if equal_nan else {Special.NAN_IN_BOTH: 1}
+    assert {group.kind: group.count / 5000 for group in found.specials} == each
+    assert found.count / 5000 == sum(each.values()) + 6
+    assert abs(found.worst[0].actual - found.worst[0].expected) > 5e38
 
 
 @pytest.mark.parametrize("dtype", float8_types(), ids=str)

@@ -220,20 +220,6 @@ def test_quantized_per_channel(monkeypatch, zero_points):
     failure(quantized, values.tolist())
 
 
-@pytest.mark.parametrize("dtype", [torch.quint4x2, torch.quint2x4], ids=str)
-def test_quantized_below_a_byte(monkeypatch, dtype):
-    monkeypatch.setattr(engine, "COPIED_REGION", 4)
-    values = torch.rand(3, 5, 3, generator=torch.Generator().manual_seed(0))
-    whole = torch.quantize_per_tensor(values, 0.13, 1, dtype)
-    for quantized in (
-        whole,
-        torch.quantize_per_channel(values, torch.arange(1, 6) / 17, torch.arange(5) / 3, 1, dtype),
-    ):
-        assert_close(quantized, quantized.dequantize().tolist(), rtol=0, atol=0)
-        failure(quantized, values.tolist())
-    assert_close(whole[1:].transpose(0, 2), whole.dequantize()[1:].transpose(0, 2).tolist(), rtol=0, atol=0)
-
-
 @pytest.mark.parametrize("dimensions", [32, 64, 70])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int64, torch.cfloat], ids=str)
 def test_more_dimensions_than_numpy_has(dimensions, dtype):

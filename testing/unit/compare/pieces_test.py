@@ -1,4 +1,4 @@
-"""Sparse tensors, nested tensors and lists, which are compared piece by piece."""
+"""Sparse, nested and packed tensors and lists, which are compared piece by piece."""
 
 import collections
 import itertools
@@ -180,6 +180,20 @@ def test_regions_of_packed_values_give_the_message_of_a_dense_tensor(monkeypatch
     actual[..., -1] *= 1 + expected[..., -1]
     assert "last column" in message(actual, expected)
     assert message(actual, PACKINGS[packing](expected)) == message(actual, expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.quint4x2, torch.quint2x4], ids=str)
+def test_quantized_below_a_byte(monkeypatch, dtype):
+    monkeypatch.setattr(engine, "COPIED_REGION", 4)
+    values = torch.rand(3, 5, 3, generator=torch.Generator().manual_seed(0))
+    whole = torch.quantize_per_tensor(values, 0.13, 1, dtype)
+    for quantized in (
+        whole,
+        torch.quantize_per_channel(values, torch.arange(1, 6) / 17, torch.arange(5) / 3, 1, dtype),
+    ):
+        assert_close(quantized, quantized.dequantize().tolist(), rtol=0, atol=0)
+        message(quantized, values.tolist())
+    assert_close(whole[0, 1:3].T, whole.dequantize()[0, 1:3].T.tolist(), rtol=0, atol=0)
 
 
 def test_the_last_region_of_a_list_is_checked_too(monkeypatch):
