@@ -22,8 +22,8 @@ Cut even_cut(int64_t size, int64_t longest, int64_t multiple = 1) {
 }
 
 // With blocks of about so many positions.
-Blocking blocking_with(const Correlation& c, Dtype dtype, int64_t lanes, int64_t positions) {
-  const int64_t sum_size = size_of(accumulator_of(dtype)), per_word = channels_per_word(dtype);
+Blocking blocking_with(const Correlation& c, int64_t lanes, int64_t positions) {
+  const int64_t sum_size = size_of(accumulator_of(c.dtype)), per_word = channels_per_word(c.dtype);
   Blocking b{};
   b.images = even_cut(c.images(), ceil_div(positions, c.out.height * c.out.width));
   b.lines = even_cut(c.out.height, ceil_div(positions, c.out.width));
@@ -36,7 +36,7 @@ Blocking blocking_with(const Correlation& c, Dtype dtype, int64_t lanes, int64_t
   b.words_per_slice = b.channels.length / per_word;
   b.weight_bytes = b.words_per_slice * taps * kProductRowBytes;
   b.sum_bytes = b.images.length * b.lines.length * c.out.width * kProductRowBytes;
-  if (size_of(dtype) == 2) {
+  if (size_of(c.dtype) == 2) {
     // An odd number of cache lines, so that planes do not compete for the same sets of the cache.
     constexpr int64_t kLineWords = kLineBytes / sizeof(float);
     b.plane_stride = round_up(c.h.span(b.lines.length, b.tap_lines.length) * c.in.width, kLineWords) | kLineWords;
@@ -53,14 +53,14 @@ bool keeps_lanes_busy(const Blocking& b) {
 
 }  // namespace
 
-std::optional<Blocking> blocking_for(const Correlation& c, Dtype dtype) {
+std::optional<Blocking> blocking_for(const Correlation& c) {
   if (static_cast<double>(c.out.width) * c.weights.width > kMaxLineTerms) return std::nullopt;
   const int64_t all_positions = c.images() * c.out.height * c.out.width;
   const double work =
       static_cast<double>(all_positions) * c.filters() * c.channels() * c.weights.height * c.weights.width;
   const int64_t lanes = threads_worth(work, processors());
   for (int64_t positions = std::min(kMostPositions, all_positions);; positions = positions * 7 / 8) {
-    const Blocking b = blocking_with(c, dtype, lanes, positions);
+    const Blocking b = blocking_with(c, lanes, positions);
     if (positions < kFewPositions || (keeps_lanes_busy(b) && b.pixel_bytes <= kPixelBytes)) {
       return b.lane_bytes() <= kMaxLaneBytes ? std::optional(b) : std::nullopt;
     }

@@ -46,7 +46,7 @@ struct Blocking {
 };
 
 // Nothing if one line is too long for a lane's part of kWorkspaceBudget.
-std::optional<Blocking> blocking_for(const Correlation& c, Dtype dtype);
+std::optional<Blocking> blocking_for(const Correlation& c);
 
 }  // namespace kernels::cpu
 

@@ -60,10 +60,10 @@ Correlation correlation_of(const Convolution& conv) {
   };
   const Planes x = planes_of(conv.x), w = planes_of(conv.w), y = planes_of(conv.y);
   const bool pads = conv.padding[0] || conv.padding[1];
-  if (conv.direction == Direction::kForward) return {x, w, y, walk(0), walk(1), pads};
-  if (conv.direction == Direction::kBackwardData) return {y, swapped(w), x, walk(0), walk(1), false};
+  if (conv.direction == Direction::kForward) return {conv.x.dtype, x, w, y, walk(0), walk(1), pads};
+  if (conv.direction == Direction::kBackwardData) return {conv.x.dtype, y, swapped(w), x, walk(0), walk(1), false};
   // The gradient of y slides over x, and the sum runs over the images.
-  return {swapped(x), swapped(y), swapped(w), walk(0), walk(1), pads};
+  return {conv.x.dtype, swapped(x), swapped(y), swapped(w), walk(0), walk(1), pads};
 }
 
 }  // namespace kernels::cpu

@@ -48,6 +48,7 @@ struct Walk {
 // out[image][filter][position] is the sum over channels and taps of
 // in[image][channel][pixel] * weights[filter][channel][tap].
 struct Correlation {
+  Dtype dtype;
   Planes in, weights, out;
   Walk h, w;
   // Whether a tap outside is a zero that is multiplied, rather than no term at all. Infinity tells them apart.

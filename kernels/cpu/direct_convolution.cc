@@ -2,28 +2,19 @@
 // of their terms after another, for which it transposes the weights. Then it transposes the sums into the output.
 #include "kernels/cpu/direct_convolution.h"
 
+#include <atomic>
 #include <utility>
 
+#include "kernels/cpu/backend.h"
 #include "kernels/cpu/blocking.h"
 #include "kernels/cpu/elements.h"
 #include "kernels/cpu/products.h"
 #include "kernels/cpu/transpose.h"
-#include "kernels/shared/backend.h"
 
 namespace kernels::cpu {
 namespace {
 
-template <class T>
-bool all_finite(const T* values, int64_t size) {
-  using E = decltype(encoding_of(T()));
-  const auto* bits = reinterpret_cast<const typename E::Bits*>(values);
-  return vectorized([=] {
-    typename E::Bits largest = 0;
-#pragma omp simd reduction(max : largest) simdlen(64)
-    for (int64_t i = 0; i < size; ++i) largest = std::max(largest, E::magnitude(bits[i]));
-    return largest < E::kInfinity;
-  });
-}
+constexpr Backend kCpu{};
 
 // `T` is what the tensors hold, and `Word` what is multiplied.
 template <class T, class Word>
@@ -126,7 +117,8 @@ class Lane {
     transpose({channels.size(), filters, taps, c_.weights.stride[0], c_.weights.stride[1], kWidth, run}, sizeof(T),
               c_.weights.line<T>(block.filters.begin, channels.begin, tap_lines.begin), transposed_weights());
     if constexpr (kIsNarrow) pack({channels.size(), run, run, run}, narrow_, weights_);
-    const bool can_skip_padding = !c_.is_padded || all_finite(transposed_weights(), channels.size() * run);
+    const bool can_skip_padding =
+        !c_.is_padded || !kCpu.sees_non_finite(c_.dtype, channels.size() * run, transposed_weights());
     const Word* pixels = pixels_of(block.images, channels);
     for (const Group& group : groups_) {
       const size_t terms = group.terms.size() / b_.words_per_slice * words;
@@ -163,44 +155,48 @@ class Lane {
   Range lines_{};  // Of the input, which the groups read.
 };
 
-template <class Lane>
-void run_lanes(const KernelsBackend& cpu, const Convolution& conv, char* workspace) {
+template <class T, class Word>
+void run_lanes(const Convolution& conv, char* workspace) {
   const Correlation c = correlation_of(conv);
-  const Blocking b = *blocking_for(c, conv.x.dtype);
+  const Blocking b = *blocking_for(c);
   if (b.lanes_per_block == 1) {
     std::atomic<int64_t> next = 0;
-    return cpu.for_each_lane(b.lanes, [&](int64_t index) {
-      Lane lane(c, b, workspace, index);
-      for (int64_t i; (i = next++) < b.blocks();) lane.sum(b.block(i), {0, b.slices()}), lane.store(b.block(i));
+    return kCpu.for_each_lane(b.lanes, [&](int64_t index) {
+      Lane<T, Word> lane(c, b, workspace, index);
+      for (int64_t i; (i = next++) < b.blocks();) {
+        lane.sum(b.block(i), {0, b.slices()});
+        lane.store(b.block(i));
+      }
     });
   }
+  // The lanes of a block each sum a share of its slices. Then the first adds up their sums, which start their memory.
   const int64_t shares = b.lanes_per_block;
-  cpu.for_each_lane(b.blocks() * shares, [&](int64_t index) {
+  kCpu.for_each_lane(b.blocks() * shares, [&](int64_t index) {
     const int64_t share = index % shares;
     const Range slices{b.slices() * share / shares, b.slices() * (share + 1) / shares};
-    Lane(c, b, workspace, index).sum(b.block(index / shares), slices);
+    Lane<T, Word>(c, b, workspace, index).sum(b.block(index / shares), slices);
   });
-  cpu.for_each_lane(b.blocks(), [&](int64_t i) {
+  kCpu.for_each_lane(b.blocks(), [&](int64_t i) {
     const Dtype sum = accumulator_of(conv.x.dtype);
     char* first = workspace + i * shares * b.lane_bytes();
     const Stripes others{b.sum_bytes / size_of(sum), b.lane_bytes() / size_of(sum), shares - 1};
-    cpu.add_stripes(nullptr, sum, others, first + b.lane_bytes(), first);
-    Lane(c, b, workspace, i * shares).store(b.block(i));
+    kCpu.add_stripes(nullptr, sum, others, first + b.lane_bytes(), first);
+    Lane<T, Word>(c, b, workspace, i * shares).store(b.block(i));
   });
 }
 
 std::optional<int64_t> workspace_bytes(const KernelsContext&, const Convolution& conv) {
-  const std::optional<Blocking> b = blocking_for(correlation_of(conv), conv.x.dtype);
+  const std::optional<Blocking> b = blocking_for(correlation_of(conv));
   return b ? std::optional(b->lanes * b->lane_bytes()) : std::nullopt;
 }
 
-void run(const KernelsContext& context, const Convolution& conv, char* workspace, int64_t) {
+void run(const KernelsContext&, const Convolution& conv, char* workspace, int64_t) {
   if (channels_per_word(conv.x.dtype) == 2) {
-    return run_lanes<Lane<Bfloat16, Bfloat16Pair>>(*context.backend, conv, workspace);
+    return run_lanes<Bfloat16, Bfloat16Pair>(conv, workspace);
   }
   dispatch(conv.x.dtype, [&](auto zero) {
     using T = decltype(zero);
-    run_lanes<Lane<T, Accumulator<T>>>(*context.backend, conv, workspace);
+    run_lanes<T, Accumulator<T>>(conv, workspace);
   });
 }
 

@@ -6,7 +6,7 @@
 namespace kernels::cpu {
 
 // Multiplies pixels where they lie, with no im2col, and skips the padding. It applies unless one line of an image is
-// too long for its workspace.
+// too long to keep the workspace within kWorkspaceBudget.
 ConvAlgorithm direct_algorithm();
 
 }  // namespace kernels::cpu

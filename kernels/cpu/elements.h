@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <limits>
 
 #include "kernels/shared/arithmetic.h"
 #include "kernels/shared/dtype.h"
@@ -19,22 +18,6 @@ template <class Body>
 auto dispatch(Dtype dtype, Body body) {
   return dispatch_among<Float16, Bfloat16>(dtype, body);
 }
-
-// A float as the integer that has its bits.
-template <class Integer, Integer kInfinityBits>
-struct Encoding {
-  using Bits = Integer;
-  static constexpr Bits kInfinity = kInfinityBits, kMagnitude = std::numeric_limits<Bits>::max();
-
-  static Bits magnitude(Bits bits) { return bits & kMagnitude; }
-  // Integers that are ordered as the floats are. It is its own inverse.
-  static Bits rank(Bits bits) { return bits ^ magnitude(bits >> (8 * sizeof(Bits) - 1)); }
-};
-
-inline Encoding<int32_t, 0x7f800000> encoding_of(float) { return {}; }
-inline Encoding<int64_t, 0x7ff0000000000000> encoding_of(double) { return {}; }
-inline Encoding<int16_t, 0x7c00> encoding_of(Float16) { return {}; }
-inline Encoding<int16_t, 0x7f80> encoding_of(Bfloat16) { return {}; }
 
 // Narrowing rounds to nearest, ties to even.
 void convert(const Float16* from, int64_t size, float* to);

@@ -12,6 +12,22 @@
 namespace kernels::cpu {
 namespace {
 
+// A float as the integer that has its bits.
+template <class Integer, Integer kInfinityBits>
+struct Encoding {
+  using Bits = Integer;
+  static constexpr Bits kInfinity = kInfinityBits, kMagnitude = std::numeric_limits<Bits>::max();
+
+  static Bits magnitude(Bits bits) { return bits & kMagnitude; }
+  // Integers that are ordered as the floats are. It is its own inverse.
+  static Bits rank(Bits bits) { return bits ^ magnitude(bits >> (8 * sizeof(Bits) - 1)); }
+};
+
+Encoding<int32_t, 0x7f800000> encoding_of(float) { return {}; }
+Encoding<int64_t, 0x7ff0000000000000> encoding_of(double) { return {}; }
+Encoding<int16_t, 0x7c00> encoding_of(Float16) { return {}; }
+Encoding<int16_t, 0x7f80> encoding_of(Bfloat16) { return {}; }
+
 template <Extreme kExtreme, class E, class Bits = typename E::Bits>
 struct Leader {
   Bits rank = kExtreme == Extreme::kMax ? std::numeric_limits<Bits>::min() : std::numeric_limits<Bits>::max();
@@ -72,6 +88,19 @@ void Backend::elemwise_max(Stream, Dtype dtype, int64_t size, const void* a, con
           return magnitude > E::kInfinity ? magnitude : larger;
         });
       });
+    });
+  });
+}
+
+bool Backend::sees_non_finite(Dtype dtype, int64_t size, const void* x) const {
+  return dispatch(dtype, [&](auto zero) {
+    using E = decltype(encoding_of(zero));
+    const auto* bits = static_cast<const typename E::Bits*>(x);
+    return vectorized([=] {
+      typename E::Bits largest = 0;
+#pragma omp simd reduction(max : largest) simdlen(64)
+      for (int64_t i = 0; i < size; ++i) largest = std::max(largest, E::magnitude(bits[i]));
+      return largest >= E::kInfinity;
     });
   });
 }

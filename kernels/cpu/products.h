@@ -30,7 +30,7 @@ void pack(Runs runs, const T* from, float* to) {
 }
 void pack(Runs runs, const Bfloat16* from, Bfloat16Pair* to);
 
-// The rows of b and c are this long, whatever number of columns is in use.
+// The rows of b and c are this long, however many columns are in use.
 constexpr int64_t kProductRowBytes = 256;
 
 struct ProductRow {
@@ -41,7 +41,7 @@ struct ProductTerm {
   int64_t a, b;
 };
 
-// For each row and column: c[row.c + column] (+)= the sum over the terms of a[row.a + term.a] * b[term.b + column].
+// c[row.c + column] becomes, or with `adds` gains, the sum over the terms of a[row.a + term.a] * b[term.b + column].
 // Columns are rounded up to whole vectors.
 struct Products {
   const ProductRow* rows;

@@ -23,7 +23,7 @@ void transpose_square(const T* from, int64_t from_stride, T* to, int64_t to_stri
       rows[round + 1][2 * i + 1] = __builtin_shuffle(a, b, Vector{(kLanes % 2 * kSide + kLanes / 2 + kHalf)...});
     }
   }
-  KERNELS_UNROLL for (int i = 0; i < kSide; ++i) * reinterpret_cast<Vector*>(to + i * to_stride) = rows[kRounds][i];
+  KERNELS_UNROLL for (int i = 0; i < kSide; ++i) { *reinterpret_cast<Vector*>(to + i * to_stride) = rows[kRounds][i]; }
 }
 
 // In the largest squares that fit. The last of a row or column of them overlaps the one before.

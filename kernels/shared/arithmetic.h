@@ -37,6 +37,7 @@ inline int64_t misalignment(const void* pointer, int64_t alignment) {
 struct Range {
   int64_t begin, end;
   KERNELS_HOST_DEVICE int64_t size() const { return end - begin; }
+  bool operator==(Range other) const { return begin == other.begin && end == other.end; }
 };
 
 // An array as `head` single elements, then `vectors` aligned vectors of `width` elements, then single ones again.

@@ -50,6 +50,29 @@ std::vector<Phase> phases(const Convolution& conv, int i) {
   return result;
 }
 
+// The same pixels, cut so that no tap falls outside y. There it would be multiplied by zero, which is right only for a
+// finite weight.
+std::vector<Phase> without_padding(const std::vector<Phase>& phases) {
+  std::vector<Phase> result;
+  for (const auto& [x, w, y] : phases) {
+    for (int64_t begin = 0, end; begin < y.positions; begin = end) {
+      const Range taps = y.taps_inside(begin);
+      for (end = begin + 1; end < y.positions && y.taps_inside(end) == taps;) ++end;
+      if (!taps.size()) continue;
+      result.push_back({{x.size, end - begin, x.step, x.pixel(begin, 0)},
+                        {w.size, taps.size(), w.step, w.pixel(taps.begin, 0)},
+                        {y.size, end - begin, y.step, y.pixel(begin, taps.begin), taps.size(), y.tap_step}});
+    }
+  }
+  return result;
+}
+
+int64_t pixels_in(const std::vector<Phase>& phases) {
+  int64_t pixels = 0;
+  for (const Phase& phase : phases) pixels += phase.x.positions;
+  return pixels;
+}
+
 // The workspace holds a copy of w if one is needed, then for each lane a tall panel (unfolded pixels) and a short one
 // (pixels of the other tensor), then for backward filter each lane's sum.
 class Matmul {
@@ -132,8 +155,11 @@ class Matmul {
 
   void backward_data(char* workspace) const {
     const int64_t images = conv_.x.shape[0], channels = conv_.x.shape[1], filters = conv_.w.shape[0];
-    const std::vector<Phase> heights = phases(conv_, 0), widths = phases(conv_, 1);
-    if (static_cast<int64_t>(heights.size() * widths.size()) < conv_.stride[0] * conv_.stride[1]) {
+    std::vector<Phase> heights = phases(conv_, 0), widths = phases(conv_, 1);
+    if (backend_.sees_non_finite(dtype_, conv_.w.size, conv_.w.data)) {
+      heights = without_padding(heights), widths = without_padding(widths);
+    }
+    if (pixels_in(heights) * pixels_in(widths) < conv_.x.shape[2] * conv_.x.shape[3]) {
       backend_.fill(stream_, dtype_, conv_.x.size, 0, conv_.x.data);
     }
     for (const Phase& h : heights) {

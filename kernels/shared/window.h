@@ -26,6 +26,13 @@ struct Axis {
     const int64_t first = pixel(0, tap);
     return {first < 0 ? ceil_div(-first, step) : 0, first < size ? ceil_div(size - first, step) : 0};
   }
+  // The taps that are inside at a position.
+  Range taps_inside(int64_t position) const {
+    Range range{0, taps};
+    while (range.size() && !inside(position, range.begin)) ++range.begin;
+    while (range.size() && !inside(position, range.end - 1)) --range.end;
+    return range;
+  }
 };
 
 struct Position {

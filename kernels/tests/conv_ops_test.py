@@ -175,12 +175,14 @@ class TestConv2d(TestCase):
 
     @onlyCPU
     @dtypes(*FLOATS)
-    def test_direct_multiplies_infinity_by_the_padding(self, device, dtype):
-        conv = Conv((3, 67, 5, 6), (18, 67, 3, 3), 1, 1)
-        x, w, grad_y = conv.tensors(device, dtype)
-        w[17, 66, 0, 1] = grad_y[2, 3, 0, 5] = math.inf
-        for actual, expected in zip(conv.results(x, w, grad_y, "direct"), conv.expected(x, w, grad_y), strict=True):
-            self.assertEqual((actual.isnan(), actual.isinf()), (expected.isnan(), expected.isinf()))
+    def test_infinity_meets_the_padding_as_in_torch(self, device, dtype):
+        rng = random.Random(5)
+        for conv in [Conv((3, 67, 5, 6), (18, 67, 3, 3), 1, 1), *(random_conv(rng) for _ in range(20))]:
+            x, w, grad_y = conv.tensors(device, dtype)
+            w[-1, -1, 0, -1] = grad_y[-1, 0, 0, -1] = math.inf
+            expected = tuple(each.to(dtype) for each in conv.expected(x, w, grad_y))
+            for algorithm in OUR_ALGORITHMS["cpu"]:
+                self.assertEqual(conv.results(x, w, grad_y, algorithm), expected, atol=1e-3, msg=str(conv))
 
     def test_empty_sums_are_zero(self, device):
         for x, w in [
