@@ -58,12 +58,12 @@ class Tally:
                 known = self._specials.get(kind) or SpecialMismatches(kind, 0, sample(int(hits.argmax())))
                 self._specials[kind] = replace(known, count=known.count + count)
 
-    def count(self, actual: Array, mask: Array, origin: Sequence[int], count: int) -> None:
-        """Takes a tile that starts at `origin`, the mask of its mismatches, and their number."""
+    def count(self, mask: Array, origin: Sequence[int], count: int, other_than: Callable[[Number], Array]) -> None:
+        """Takes a mask of mismatches that starts at `origin`, their number, and which of them lack a given value."""
         if not self._count:
             shown = [sample for _, sample in self._worst] or [group.example for group in self._specials.values()]
             self._constant = shown[0].actual if len({sample.actual for sample in shown}) == 1 else None
-        if self._constant is not None and count + self._count > 1 and (mask & (actual != self._constant)).any():
+        if self._constant is not None and other_than(self._constant).any():
             self._constant = None
         self._count += count
         self._locator.add(mask, origin, count)

@@ -7,6 +7,7 @@ import numpy as np
 
 from devtest.compare.measurement import RUN, Measurement
 from devtest.compare.mismatches import TIE, WORST, Index, Sample
+from devtest.compare.rule import Number
 from devtest.compare.screen import shrunk
 from devtest.compare.tally import Tally
 from devtest.compare.tiles import Order, inverse, unravel
@@ -62,7 +63,7 @@ class Triage:
             first, last = places.min(1), places.max(1)
             mask = np.zeros(last - first + 1, bool)
             mask[tuple(places - first[:, None])] = True
-            self._report(mask, first.tolist(), len(positions))
+            self._report(mask, first.tolist(), len(positions), lambda value: _take(self._actual, positions) != value)
         return len(positions)
 
     def _judge_many(self, suspect: Array, count: int, doubts: Array | None) -> int:
@@ -71,13 +72,13 @@ class Triage:
             suspect[positions] = verdicts = self._tally.judge(*self._gathered(positions))
             count -= len(positions) - int(np.count_nonzero(verdicts))
         if count:
-            self._report(suspect.reshape(self._actual.shape), [0] * self._actual.ndim, count)
+            mask = suspect.reshape(self._actual.shape)
+            self._report(mask, [0] * mask.ndim, count, lambda value: mask & (self._actual != value))
         return count
 
-    def _report(self, mask: Array, first: Sequence[int], count: int) -> None:
+    def _report(self, mask: Array, first: Sequence[int], count: int, other_than: Callable[[Number], Array]) -> None:
         """`mask` starts at `first` in the tile."""
-        actual = self._actual[tuple(slice(start, start + size) for start, size in zip(first, mask.shape, strict=True))]
-        self._tally.count(actual.transpose(self._back), mask.transpose(self._back), self._index(first), count)
+        self._tally.count(mask.transpose(self._back), self._index(first), count, other_than)
 
     def _rank(self, measured: Measurement) -> None:
         """First the likely leaders set the records. Then come any others whose measured errors still beat those."""

@@ -88,6 +88,17 @@ def test_hints():
     assert "rtol" not in message(1.0, 0.0).splitlines()[-1]
 
 
+@pytest.mark.parametrize("step", [1, 1000])
+@pytest.mark.parametrize("size", [50_000, 1_200_000])
+def test_one_value_at_every_mismatch_of_a_large_tensor(size, step):
+    expected = torch.linspace(9, 2, size)
+    actual = expected.clone()
+    actual[::step] = 0
+    assert "Actual is 0.0 at every mismatch" in message(actual, expected)
+    actual[-step] = 1
+    assert "at every mismatch" not in message(actual, expected)
+
+
 def mask_of(shape, place):
     mask = np.zeros(shape, bool)
     mask[place] = True
