@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
+from devtest.runner import processes
+
 
 class Status(enum.StrEnum):
     PASSED = "passed"
@@ -96,7 +98,7 @@ class Progress:
 
 class Journal:
     def __init__(self, descriptor: int | None = None) -> None:
-        self.descriptor = os.memfd_create("devtest-journal") if descriptor is None else descriptor
+        self.descriptor = processes.memory_file("devtest-journal") if descriptor is None else descriptor
         fcntl.fcntl(self.descriptor, fcntl.F_SETFL, os.O_APPEND)
         self._progress = Progress()
         self._read_up_to = 0

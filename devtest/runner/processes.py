@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from devtest.runner import exiting
 
+_MFD_CLOEXEC = 1
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -28,6 +29,14 @@ def die_with_parent() -> None:
 def adopt_orphans() -> None:
     """Makes whatever a worker leaves running a child of this process, where `kill_children` finds it."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def memory_file(name: str) -> int:
+    """The descriptor of a file to share with a worker. conda's Pythons are built without `os.memfd_create`."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def is_being_watched() -> bool:

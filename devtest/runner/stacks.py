@@ -6,13 +6,15 @@ import re
 import signal
 import time
 
+from devtest.runner import processes
+
 _SHOW_STACK = signal.SIGRTMIN + 4
 _BEFORE_THE_CASE = re.compile(r'(?m)^  File ".*/(unittest/case|_pytest/python)\.py".*\n(  .*\n?)*')
 
 
 class Stacks:
     def __init__(self, descriptor: int | None = None) -> None:
-        self.descriptor = os.memfd_create("devtest-stacks") if descriptor is None else descriptor
+        self.descriptor = processes.memory_file("devtest-stacks") if descriptor is None else descriptor
 
     def answer_signals(self) -> None:
         """In the worker."""

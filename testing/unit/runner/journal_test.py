@@ -31,3 +31,10 @@ def test_each_result_keeps_its_case_across_workers():
     successor.write(Result(RUN, Status.FAILED))
     found = {case: result.status for case, result in supervisor.read().results.items()}
     assert found == {a: Status.PASSED, b: Status.ERROR, c: Status.SKIPPED, RUN: Status.FAILED}
+
+
+def test_it_needs_no_memfd_create_which_condas_pythons_lack(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    journal = Journal()
+    journal.write(Result(RUN, Status.PASSED))
+    assert list(journal.read().results) == [RUN] and not os.get_inheritable(journal.descriptor)
