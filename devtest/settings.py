@@ -5,9 +5,6 @@ import difflib
 import hashlib
 import json
 import os
-import re
-import shlex
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -183,9 +180,6 @@ def read(environ: Mapping[str, str], flags: Mapping[str, str] = {}) -> Settings:
 
 _current: Settings | None = None
 
-running_case: str | None = None
-"""`Class.test` while a devtest case runs."""
-
 
 def current() -> Settings:
     """This process's settings: those that its runner gave to `use`, else the environment's."""
@@ -201,29 +195,3 @@ def use(settings: Settings) -> Settings:
 def seed_for(name: str) -> int:
     """The seed of the case or class of this name, in this run."""
     return int.from_bytes(hashlib.blake2b(f"{current().seed}:{name}".encode(errors="replace"), digest_size=4).digest())
-
-
-def exact_filter(name: str) -> str:
-    """The filter that selects the case of this name."""
-    return "=" + re.sub(r"""[\s,'"]""", "?", name)
-
-
-def replay_command(case: str | None = None, file: str | None = None) -> str:
-    """A shell command that reruns one case (by default, the running one) with this run's seed."""
-    settings = current()
-    pattern = exact_filter(case or running_case or "*")
-    variables = [f"DEVTEST_SEED={settings.seed}", *["DEVTEST_SLOW=1"] * settings.slow]
-    if settings.target and settings.target.label:
-        words = ["bazel", "test", settings.target.label, *["--config=cuda"] * (settings.target.device == "cuda")]
-        return shlex.join([*words, f"--test_filter={pattern}", *(f"--test_env={v}" for v in variables)])
-    if settings.devices:
-        variables.append(f"DEVTEST_DEVICES={','.join(settings.devices)}")
-    if node := os.environ.get("PYTEST_CURRENT_TEST"):
-        return shlex.join(["env", *variables, "pytest", node.rpartition(" (")[0]])
-    module = getattr(sys.modules["__main__"].__spec__, "name", "").removesuffix(".__main__")
-    if module == "unittest":
-        return shlex.join(["env", *variables, "python", "-m", module, *sys.argv[1:], "-k", f"*{pattern[1:]}"])
-    start = ["-m", module] if module else [file or sys.argv[0]]
-    if module == "devtest.runner":
-        start += [file] if file else [word for word in sys.argv[1:] if word.endswith(".py")]
-    return shlex.join(["env", *variables, "python", *start, *[pattern[1:]] * (pattern != "=*")])

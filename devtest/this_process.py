@@ -12,6 +12,9 @@ is_supervised = False
 crash_log = 2
 """The file descriptor that gets the stack of a case that ends its process."""
 
+running_case: str | None = None
+"""`Class.test` while a devtest case runs."""
+
 running_device: str | None = None
 
 

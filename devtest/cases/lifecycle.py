@@ -23,9 +23,9 @@ class Running:
 
     def __init__(self, case: Case, name: str) -> None:
         self._settings, self._checked_sparse = torch_state.snapshot(), torch._C._check_sparse_tensor_invariants()
-        self._outer, self._real_exit = (settings.running_case, this_process.running_device), os._exit
+        self._outer, self._real_exit = (this_process.running_case, this_process.running_device), os._exit
         home, seed = case.home, settings.seed_for(name)
-        settings.running_case, this_process.running_device = name, home
+        this_process.running_case, this_process.running_device = name, home
         os._exit = functools.partial(_exit_in_a_case, os._exit, os.getpid())
         try:
             torch_state.seed_all(seed)
@@ -48,7 +48,7 @@ class Running:
             self._put_back()
 
     def _put_back(self) -> None:
-        settings.running_case, this_process.running_device = self._outer
+        this_process.running_case, this_process.running_device = self._outer
         os._exit = self._real_exit
         # Apart from the snapshot, which is quick to restore only if nothing in it has changed.
         torch._C._set_check_sparse_tensor_invariants(bool(self._checked_sparse))
@@ -57,9 +57,9 @@ class Running:
 
 def _exit_in_a_case(real_exit: Callable[[int], NoReturn], pid: int, status: int) -> NoReturn:
     """Stands in for os._exit, which would otherwise end pytest or unittest early, and green."""
-    if os.getpid() != pid or not settings.running_case:
+    if os.getpid() != pid or not this_process.running_case:
         real_exit(status)
-    os.write(this_process.crash_log, f"{settings.running_case} called os._exit({status})\n".encode())
+    os.write(this_process.crash_log, f"{this_process.running_case} called os._exit({status})\n".encode())
     faulthandler.dump_traceback(this_process.crash_log, all_threads=False)
     real_exit(status if this_process.is_supervised else status % 256 or 1)
 

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from absl.flags import FLAGS
 
-from devtest import settings, this_process
+from devtest import replay, settings, this_process
 from devtest.cases.case import Case
 
 __unittest = __tracebackhide__ = True
@@ -31,7 +31,7 @@ def run(file: str, name: str, device: str) -> None:
     given = {FLAGS[flag].serialize() for flag in FLAGS if FLAGS[flag].present}
     with tempfile.TemporaryDirectory() as folder:
         xml = Path(folder, "case.xml")
-        flags = {"test_filter": settings.exact_filter(name), "test_devices": device, "test_slow": current.slow}
+        flags = {"test_filter": replay.exact_filter(name), "test_devices": device, "test_slow": current.slow}
         flags |= {"test_random_seed": current.seed, "test_output_dir": current.output_dir or "", "xml_output_file": xml}
         command = [
             sys.executable,

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from devtest import settings
+from devtest import this_process
 from devtest.checker.call import Call, leaves
 from devtest.checker.distances import wide
 from devtest.checker.prober import Probe
@@ -24,7 +24,9 @@ _PICTURE_SIDE = 512
 
 def save(root: Path, title: str, message: str, call: Call, probe: Probe, seed: int) -> tuple[Path | None, str]:
     """Returns the new folder and a line about it. Whatever goes wrong here is only told, since the bug matters more."""
-    test = settings.running_case or os.environ.get("PYTEST_CURRENT_TEST", "").rpartition("::")[2].rpartition(" (")[0]
+    test = (
+        this_process.running_case or os.environ.get("PYTEST_CURRENT_TEST", "").rpartition("::")[2].rpartition(" (")[0]
+    )
     name = re.sub(r"[^A-Za-z0-9_.]+", "_", test or title).strip("_.")[:100]
     folder = root / f"{name}-{hashlib.sha256(message.encode(errors='replace')).hexdigest()[:8]}"
     saved = []

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from devtest import settings
+from devtest import replay, settings
 from devtest.checker import artifacts, devices
 from devtest.checker.allocation import recycling
 from devtest.checker.call import Call
@@ -175,7 +175,7 @@ class Checker:
             facts["probe"] = str(found.probe)
         if available:
             facts["available"] = "; ".join(f"{name}: {', '.join(names) or 'none'}" for name, names in available.items())
-        facts |= {"seed": str(seed), "replay": settings.replay_command()}
+        facts |= {"seed": str(seed), "replay": replay.command()}
 
         def message() -> str:
             lines = (f"  {label + ':':<8} {text}" for label, text in facts.items())

@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 
-from devtest import settings
+from devtest import replay
 from devtest.runner.journal import CaseId, Planned, Result, Status
 from devtest.settings import Settings
 
@@ -58,7 +58,7 @@ def log_result(result: Result) -> None:
 
 
 def replay_command(case: CaseId) -> str:
-    return settings.replay_command(str(case), case.file)
+    return replay.command(str(case), case.file)
 
 
 def _line(result: Result) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from absl import flags
 
-from devtest import settings, this_process
+from devtest import replay, settings, this_process
 from devtest.cases import lifecycle, members, selection
 from devtest.cases.test_case import TestCase
 from devtest.hardware import registry
@@ -174,9 +174,9 @@ class _Hooks:
                 report.outcome = "failed"
                 del report.wasxfail
         if report.failed and not self._is_driven:
-            replay = settings.replay_command()
-            item.user_properties.append(("replay", replay))
-            report.sections.append(("replay", replay))
+            command = replay.command()
+            item.user_properties.append(("replay", command))
+            report.sections.append(("replay", command))
         if not self._is_driven and registry.is_broken_after(each.id.device):
             item.session.shouldfail = f"{each.id} has broken its device, so no later case could be trusted"
         return report

@@ -13,7 +13,7 @@ from types import ModuleType
 
 from absl import app, flags
 
-from devtest import settings, this_process
+from devtest import replay, settings, this_process
 from devtest.cases import selection
 from devtest.runner import exiting, leasing, routing
 from devtest.runner.journal import CaseId, Ended, Journal, Refused, Started
@@ -113,7 +113,7 @@ def _parse_remaining_flags(arguments: Sequence[str]) -> None:
             raise
     if names:
         current = settings.current()
-        settings.use(dataclasses.replace(current, filters=(*current.filters, *map(settings.exact_filter, names))))
+        settings.use(dataclasses.replace(current, filters=(*current.filters, *map(replay.exact_filter, names))))
 
 
 def _with_place(error: UsageError, sources: Sequence[str | ModuleType]) -> str:

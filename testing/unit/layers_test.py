@@ -5,6 +5,7 @@ import devtest
 
 LAYERS = [
     ["settings", "this_process"],
+    ["replay"],
     ["hardware", "tensors"],
     ["compare"],
     ["cases", "checker"],

@@ -1,9 +1,7 @@
-import shlex
-
 import pytest
 
-from devtest import UsageError, settings
-from devtest.settings import Target, read
+from devtest import UsageError
+from devtest.settings import read
 
 
 def test_a_flag_beats_its_variable_which_beats_pytorchs():
@@ -44,12 +42,3 @@ def test_a_shard_that_does_not_exist():
 def test_the_case_limit_follows_bazels_timeout():
     assert read({"TEST_TIMEOUT": "3600"}).case_timeout == 1800
     assert read({"TEST_TIMEOUT": "3600", "DEVTEST_CASE_TIMEOUT": "5"}).case_timeout == 5
-
-
-def test_a_replay_command_keeps_a_name_as_text(use_settings):
-    use_settings(seed=7, target=Target("cuda", ("cuda",), label="//a:b_cuda"))
-    words = shlex.split(settings.replay_command("T.test_$(rm x)"))
-    assert words == [
-        *("bazel", "test", "//a:b_cuda", "--config=cuda"),
-        *("--test_filter==T.test_$(rm?x)", "--test_env=DEVTEST_SEED=7"),
-    ]
