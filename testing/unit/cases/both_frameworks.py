@@ -65,11 +65,13 @@ def define(moved):
         def test_overrides(self, device, dtype, op):
             self.assertEqual(ONE, ONE + 0.5)
 
-        @theirs.ops([NEG, ABS])
-        @moved.skipCUDAIf(True, "not here")
-        @theirs.skipOps([theirs.skip("neg"), theirs.xfail("abs", dtypes=[torch.float])])
-        def test_skipped_ops(self, device, dtype, op):
-            self.fail()
+        if hasattr(theirs, "skipOps"):
+
+            @theirs.ops([NEG, ABS])
+            @moved.skipCUDAIf(True, "not here")
+            @theirs.skipOps([theirs.skip("neg"), theirs.xfail("abs", dtypes=[torch.float])])
+            def test_skipped_ops(self, device, dtype, op):
+                self.fail()
 
         @theirs.dtypesIfMPS(torch.half)
         @moved.dtypes(torch.float)
@@ -78,7 +80,7 @@ def define(moved):
         def test_their_dtypes(self, device, dtype): ...
 
         @moved.dtypes(torch.float)
-        @theirs.onlyAccelerator
+        @getattr(theirs, "onlyAccelerator", theirs.onlyCUDA)
         @common_utils.skipIfTorchDynamo()
         def test_their_only(self, device, dtype): ...
 
