@@ -136,7 +136,7 @@ class TestDilatedConvolution(TestCase):
     @dtypes(torch.float32, torch.float64, torch.half, torch.bfloat16)
     @parametrize("direction", WRITTEN, name_fn=str)
     def test_every_algorithm_with_the_derived_tolerance(self, device, dtype, direction):
-        for algorithm in {"matmul", self.pinned_algorithm()}:
+        for algorithm in ops.conv2d_algorithms(device) if device == "cpu" else {"matmul", self.pinned_algorithm()}:
             self.check(device, direction, AXES_DIFFER["everything"], dtype, algorithm=algorithm)
 
     @dtypes(torch.float32, torch.bfloat16)
