@@ -37,6 +37,8 @@ class Model:
     smallest_normal: float
     floor: float
     """An error that is always allowed."""
+    exponent: float = 0
+    """The size of an intermediate whose absolute error becomes a relative one, as in `exp(x - logsumexp(x))`."""
     terms: int = 1
     """How many input elements one output element depends on."""
     run: int = 1
@@ -73,7 +75,7 @@ def _summation(model: Model) -> float:
 def unmeasured(model: Model) -> tuple[float, float]:
     """`(rtol, atol)`: an error within their sum is allowed with no rerun of the reference."""
     precision, summation = model.precision, _WORST_TO_TYPICAL * _summation(model)
-    rtol = precision.output + 5 * precision.intermediate + summation
+    rtol = precision.output + 5 * precision.intermediate + summation + 2 * precision.accumulator * model.exponent
     atol = (model.roundings * precision.intermediate + summation) * model.scale + 2 * model.swing + model.floor
     return rtol, atol
 

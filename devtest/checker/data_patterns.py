@@ -35,6 +35,8 @@ class Pattern:
     """Whether rounding an input may tip the result over: a tie, or a saturated softmax."""
     slack: float = 0
     """Accumulator roundings, at the result's size, that are always allowed: the data is after gross errors."""
+    magnitude: float = 0
+    """That of the largest values, if an intermediate of their size may well end up in an exponent."""
     special: tuple[str, str] | None = None
     """The input that holds special values, and which."""
     ends: tuple[int, int] | None = None
@@ -136,6 +138,7 @@ LARGE = Pattern(
     _large,
     whole_range=True,
     extreme=True,
+    magnitude=LARGE_MAGNITUDE,
     hint="Look for an intermediate that overflows, such as an exp or a square.",
 )
 OFFSET = Pattern(
@@ -144,6 +147,7 @@ OFFSET = Pattern(
     sign=-1,
     extreme=True,
     slack=2**16,
+    magnitude=LARGE_MAGNITUDE,
     hint="Look for an exp that underflows, or cancellation as in E[x*x] - E[x]*E[x].",
 )
 SMALL = Pattern("small values", _small, hint="Look for a missing or misplaced epsilon, or a cut-off.")
@@ -158,6 +162,7 @@ FAR = dataclasses.replace(
     OFFSET,
     description="hugely negative values",
     floats=_far,
+    magnitude=FAR_MAGNITUDE,
     judges_gradients=False,
     hint="Look for a number such as -1e4 that stands in for -inf, or a value that passes through half.",
 )

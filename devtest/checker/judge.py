@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import torch
 
-from devtest.checker import data_patterns, explicit_tolerance
+from devtest.checker import data_patterns, explicit_tolerance, traits
 from devtest.checker.allowance import Spread, pooled
 from devtest.checker.call import GRAD, Call, Tensors
 from devtest.checker.case import Case
@@ -73,6 +73,10 @@ class Judge:
         reruns.measure_own()
         pairs = ((own, case.expected[name]) for name, own in (reruns.own or {}).items() if not name.endswith(GRAD))
         return all(answer is None or torch.equal(wide(own), wide(answer)) for own, answer in pairs)
+
+    def may_hold_a_mask(self) -> bool:
+        """Whether the operator is of softmax's kind, which alone has to be right however low its inputs lie."""
+        return traits.ignores_a_shift(self._first)
 
     def overflows(self, case: Case, outputs: Tensors) -> bool:
         """Whether an output is not finite, or the reference in float32 gives nothing like its answer."""

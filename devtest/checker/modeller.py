@@ -64,7 +64,8 @@ class Modeller:
         # GPUs flush float32's denormals.
         floor = 2 * min(form.smallest_normal, _FLOAT32.smallest_normal) + slack * precision.accumulator * scale
         # A backward pass starts from saved results that are already rounded.
-        return Model(precision, scale, form.smallest_normal, floor, roundings=8 if is_gradient else 4)
+        roundings = 8 if is_gradient else 4
+        return Model(precision, scale, form.smallest_normal, floor, case.pattern.magnitude, roundings=roundings)
 
     def measured(self, model: Model, name: str, reruns: Reruns) -> Model:
         """`model` with all that has been measured so far."""

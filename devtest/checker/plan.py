@@ -72,7 +72,7 @@ def _varied(call: Call, options: Options, first: Case) -> Iterator[Pattern]:
         yield from _huge(call, options, first)
     if any(map(holds_zero, floats)):
         yield data_patterns.ZEROS
-        if traits.finds_one_position(first):
+        if options.verify is None and traits.finds_one_position(first):
             yield data_patterns.TIES
     if floats and traits.rounds_to_nearest(first):
         yield data_patterns.HALVES

@@ -113,6 +113,9 @@ class Reruns:
             if held.any():
                 self.swings[name] = max(self.swings.get(name, 0), float(_finite_distance(moved, expected)[held].max()))
 
+    def with_shifted_inputs(self, shift: float) -> Tensors:
+        return self._with_floats(lambda _, x: widened(x).add_(shift))
+
     def with_short_inputs(self, fraction_bits: int, truncate: bool) -> Tensors:
         def shorten(_: str, x: torch.Tensor) -> torch.Tensor:
             wide = widened(x)

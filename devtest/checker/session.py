@@ -155,8 +155,11 @@ class Session:
             return "the reference too raises in the working precision"
         if probe.mismatch and pattern in LIMITS and not self._prober.judge.is_exact_in_working_precision(case):
             return "the reference too overflows in the working precision"
-        if probe.mismatch and pattern is PAST_A_MASK and self._prober.judge.overflows(case, probe.outcome.outputs):
-            return "they overflow in the working precision"
+        if probe.mismatch and pattern is PAST_A_MASK:
+            if self._prober.judge.overflows(case, probe.outcome.outputs):
+                return "they overflow in the working precision"
+            if not self._prober.judge.may_hold_a_mask():
+                return "only an operator like softmax has to bear them"
         self._accept(probe)
         return None
 

@@ -4,16 +4,24 @@ import torch
 
 from devtest.checker.call import GRAD
 from devtest.checker.case import Case
-from devtest.checker.distances import sample_of
+from devtest.checker.distances import sample_of, wide
 from devtest.checker.poison import bits_of
+from devtest.checker.reference_reruns import Reruns
+
+# Enough to carry ordinary values past the bend of an activation, and toward the values that show a mask.
+_SHIFT = -4.3
 
 
 def _floats(case: Case) -> list[torch.Tensor]:
     return [x for x in case.inputs.values() if x.is_floating_point() and x.numel()]
 
 
+def _named_answers(case: Case) -> dict[str, torch.Tensor]:
+    return {name: x for name, x in case.expected.items() if x is not None and x.numel() and not name.endswith(GRAD)}
+
+
 def _answers(case: Case) -> list[torch.Tensor]:
-    return [x for name, x in case.expected.items() if x is not None and x.numel() and not name.endswith(GRAD)]
+    return list(_named_answers(case).values())
 
 
 def _holds_size(values: torch.Tensor, size: torch.Tensor) -> bool:
@@ -47,6 +55,20 @@ def finds_one_position(first: Case) -> bool:
 def takes_the_first(zeros: Case) -> bool:
     """Whether every position is 0 where all values are equal. A median takes another."""
     return not any(answer.any() for answer in _answers(zeros) if answer.dtype == torch.int64)
+
+
+def ignores_a_shift(first: Reruns) -> bool:
+    """Whether a constant added to the inputs cancels, as in softmax, or passes straight through, as in logsumexp."""
+    once, twice = (first.with_shifted_inputs(steps * _SHIFT) for steps in (1, 2))
+
+    def is_straight(name: str, answer: torch.Tensor) -> bool:
+        if name not in once or name not in twice:
+            return False
+        start, middle, end = (wide(x).nan_to_num(0, 0, 0) for x in (answer, once[name], twice[name]))
+        # The reference may compute in float32.
+        return bool((start - 2 * middle + end).abs().max() <= 1e-4 * (start.abs() + end.abs()).max())
+
+    return all(is_straight(name, answer) for name, answer in _named_answers(first.case).items())
 
 
 def rounds_to_nearest(first: Case) -> bool:

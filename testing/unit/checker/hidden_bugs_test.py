@@ -75,6 +75,22 @@ class TestStandInsForInfinity:
         assert verdict(lambda x: x.int() - (x < x.int()).float(), lambda x: x.floor(), x=x) is None
         assert verdict(lambda x: x / (x**6).sum(1, keepdim=True) ** (1 / 6), x=Input((5, 37), high=-0.5)) is None
 
+    def test_in_the_mask_of_a_scaled_logsumexp(self):
+        def masked(value):
+            return lambda x: (1.5 * x).masked_fill(torch.ones(5, 37).triu(9).bool(), value).logsumexp(1)
+
+        assert verdict(masked(-1e9), masked(-torch.inf), x=Input((5, 37))) is Bug.VALUE_RANGE
+
+    @pytest.mark.parametrize("forward", [torch.tanh, F.hardtanh])
+    def test_a_straight_through_estimator_need_not_bear_the_values_that_show_a_mask(self, forward):
+        assert verdict(lambda x: x + (forward(x) - x).detach(), lambda x: forward(x), x=Input((5, 37))) is None
+
+    def test_nor_need_a_product_of_squared_norms(self):
+        def cosine(x):
+            return x[0] @ x[1] / (x[0] @ x[0] * (x[1] @ x[1])).clamp_min(1e-32).sqrt()
+
+        assert verdict(cosine, lambda x: F.cosine_similarity(x[0], x[1], 0), x=Input((2, 37))) is None
+
     def test_a_range_rules_them_out(self):
         assert verdict(lambda x: x.amax(1).clamp_min(-1e4), lambda x: x.amax(1), x=Input((5, 37), low=-9e3)) is None
 
@@ -113,6 +129,12 @@ class TestTies:
     def test_an_argmax_must_take_the_first_as_its_reference_does(self):
         assert verdict(lambda x: 36 - x.flip(1).argmax(1), lambda x: x.argmax(1), x=self.X) is Bug.VALUE_RANGE
         assert verdict(lambda x: x.min(1), x=Input((5, 37), requires_grad=True)) is None
+
+    def test_with_verify_it_may_take_any(self):
+        def verify(inputs, outputs):
+            return inputs["x"].gather(1, outputs["result"][:, None])[:, 0] == inputs["x"].amax(1)
+
+        assert verdict(lambda x: 36 - x.flip(1).argmax(1), lambda x: x.argmax(1), x=self.X, verify=verify) is None
 
     @pytest.mark.parametrize(
         "choose", [lambda x: x.topk(1), lambda x: x.topk(3), lambda x: x.sort(), lambda x: x.median(1)]
@@ -197,6 +219,16 @@ def test_a_gradient_that_nearly_cancels_passes(shape, dtype, seeds):
     specs = {name: Input(shape if name == "x" else 2, dtype, requires_grad=True) for name in "xwb"}
     for seed in seeds:
         assert verdict(lambda x, w, b: F.layer_norm(x, (2,), w, b), seed=seed, **specs) is None
+
+
+@pytest.mark.parametrize("dtype", [torch.float, torch.double], ids=str)
+@pytest.mark.parametrize("shape", [(5, 38), (64, 256)], ids=str)
+def test_a_softmax_by_way_of_logsumexp_passes(shape, dtype):
+    def op(x):
+        return (x - x.logsumexp(1, keepdim=True)).exp()
+
+    for seed in range(6):
+        assert verdict(op, lambda x: x.softmax(1), seed, x=Input(shape, dtype)) is None
 
 
 def test_positions_that_rounding_ties_pass():
