@@ -11,7 +11,7 @@ from devtest.compare.engine import COPIED_REGION, find_mismatches
 from devtest.compare.mismatches import Index, Mismatches
 from devtest.compare.reading import SPARSE_LAYOUTS
 from devtest.compare.rule import Rule
-from devtest.compare.sparse_entries import Entries, store_the_same_places, stored_values
+from devtest.compare.sparse_entries import Entries, is_finite, is_in_order, store_the_same_places, stored_values
 from devtest.compare.tiles import Tile, extents_of, ravel, unravel
 from devtest.compare.unpacking import Packed
 from devtest.compare.verdicts import Array
@@ -21,8 +21,13 @@ def find_sparse_mismatches(actual: torch.Tensor, expected: torch.Tensor, rule: R
     if not (total := actual.numel()):
         return None
     if store_the_same_places(actual, expected):
-        found = find_mismatches(stored_values(actual), stored_values(expected), rule)
-        return found and found.relocated(Entries(actual, actual.ndim).place_of, total)
+        values = stored_values(actual), stored_values(expected)
+        if is_in_order(actual):
+            found = find_mismatches(*values, rule)
+            return found and found.relocated(Entries(actual, actual.ndim).place_of, total)
+        # A copy needs no sorting: equal entries have equal sums, and only infinities can add up to a NaN.
+        if actual.dtype == expected.dtype and not find_mismatches(*values, Rule()) and is_finite(actual):
+            return None
     shape = tuple(actual.shape)
     key_dims = _key_dims(shape, min(actual.dense_dim(), expected.dense_dim()))
     left, right, found = Entries(actual, key_dims), Entries(expected, key_dims), None

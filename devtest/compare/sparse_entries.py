@@ -108,21 +108,31 @@ def stored_values(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def store_the_same_places(actual: torch.Tensor, expected: torch.Tensor) -> bool:
-    """Whether the stored values pair up as they lie, each for a place of its own."""
+    """Whether the stored values pair up as they lie."""
     shape = stored_values(actual).shape
     if actual.layout != expected.layout or actual.device != expected.device or shape != stored_values(expected).shape:
         return False
-    if not all(map(torch.equal, _indices(actual), _indices(expected))):
-        return False
-    for *batch, run in _parts(shape[: _entry_dims(actual)]):
+    return all(map(torch.equal, _indices(actual), _indices(expected)))
+
+
+def is_in_order(tensor: torch.Tensor) -> bool:
+    """Whether the entries are sorted, and each has a place of its own."""
+    shape = stored_values(tensor).shape
+    for *batch, run in _parts(shape[: _entry_dims(tensor)]):
         # Each entry must come after the one before it, in dictionary order.
         overlapping = slice(max(run.start - 1, 0), run.stop)
         rises = np.zeros(len(range(shape[len(batch)])[overlapping]) - 1, bool)
-        for axis in reversed(_coordinates(actual, (*batch, overlapping))):
+        for axis in reversed(_coordinates(tensor, (*batch, overlapping))):
             rises = (axis[..., 1:] > axis[..., :-1]) | ((axis[..., 1:] == axis[..., :-1]) & rises)
         if not rises.all():
             return False
     return True
+
+
+def is_finite(tensor: torch.Tensor) -> bool:
+    """Whether every stored value is."""
+    values = stored_values(tensor)
+    return all(np.isfinite(to_array(values[tile])).all() for tile in _parts(values.shape))
 
 
 def _parts(shape: Sequence[int]) -> Iterator[Tile]:

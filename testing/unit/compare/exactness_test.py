@@ -9,6 +9,8 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from devtest import float8_types, get_all_dtypes, get_all_fp_dtypes, is_integral
 from devtest.compare import device, engine, equality, measurement, scan, scratch, shortcuts, threads, triage
@@ -278,6 +280,28 @@ def test_threads_rest_after_two_stalls_in_a_row(monkeypatch):
     assert readiness == [True, True, True, True, False]
     work(1)
     assert watch.is_ready()
+
+
+def with_a_broken_sub(self, function, types, args=(), kwargs=None):
+    result = function(*args, **kwargs or {})
+    return result.zero_() if function in (torch.sub, torch.ops.aten.sub.out) else result
+
+
+class BrokenDispatch(TorchDispatchMode):
+    __torch_dispatch__ = with_a_broken_sub
+
+
+class BrokenFunctions(TorchFunctionMode):
+    __torch_function__ = with_a_broken_sub
+
+
+@pytest.mark.parametrize("mode", [BrokenDispatch, BrokenFunctions])
+def test_a_mode_under_test_does_not_do_the_comparisons_arithmetic(monkeypatch, mode):
+    monkeypatch.setattr(threads.WATCH, "is_ready", lambda: True)
+    actual, expected = torch.zeros(2**18), torch.ones(2**18)
+    with mode():
+        found = engine.find_mismatches(actual, expected, Rule(1e-3, 1e-5))
+    assert found.count == 2**18
 
 
 def laid_out(tensor, order):

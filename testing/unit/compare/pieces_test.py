@@ -81,6 +81,20 @@ def test_entries_that_repeat_at_the_same_places_still_add_up(monkeypatch, repeat
             assert_close(make(torch.full((6,), 0.75)), make(torch.zeros(6)), rtol=0, atol=1)
 
 
+def test_a_copy_of_unsorted_entries_is_not_sorted(monkeypatch):
+    monkeypatch.delattr(sparse, "_windows")
+    actual = shuffled(torch.arange(12.0).view(3, 4))
+    assert_close(actual, actual.clone())
+
+
+def test_the_same_entries_may_add_up_to_a_mismatch():
+    opposite = torch.sparse_coo_tensor([[1, 1]], [math.inf, -math.inf], (2,))
+    assert "NaN in both" in message(opposite, opposite.clone())
+    overflowing = torch.sparse_coo_tensor([[1, 1]], [6e4, 6e4], (2,), dtype=torch.half)
+    with pytest.raises(AssertionError, match="Unmatched infinities"):
+        assert_close(overflowing, overflowing.float(), check_dtype=False)
+
+
 def shuffled(dense, sparse_dims=None):
     """Each entry as two halves, in no order."""
     coo = dense.to_sparse(sparse_dims or dense.ndim)
