@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from devtest.compare import subnormals
 from devtest.compare.containers import are_plainly_equal, compare_nested
 from devtest.compare.options import Options
 from devtest.compare.rule import EqualNan
+from devtest.compare.surroundings import undisturbed
 from devtest.compare.tensor_pairs import compare_tensors
 
 Message = str | Callable[[str], str] | None
@@ -130,10 +130,8 @@ def _plain(amount: Any) -> Any:
     return amount.item() if hasattr(amount, "item") else amount
 
 
+@undisturbed
 def _compare(actual: Any, expected: Any, options: Options) -> str | None:
-    if subnormals.are_flushed():
-        with subnormals.kept():
-            return compare_nested(actual, expected, options)
     if type(actual) is torch.Tensor and type(expected) is torch.Tensor:
         return compare_tensors(actual, expected, options)
     return None if are_plainly_equal(actual, expected, options.equal_nan) else compare_nested(actual, expected, options)

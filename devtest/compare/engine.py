@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from devtest.compare import subnormals
 from devtest.compare.mismatches import Mismatches, Sample
 from devtest.compare.reading import MAX_DIMENSIONS, Dense, needs_copy, stored, strides_of, to_lists
 from devtest.compare.rule import Rule
 from devtest.compare.shortcuts import passes_at_a_glance
+from devtest.compare.surroundings import undisturbed
 from devtest.compare.tiles import Tile, extents_of, memory_order, subdivided, tiles
 from devtest.compare.unpacking import Packed, read, unpacked
 
@@ -20,13 +20,11 @@ COPIED_REGION = 2**19
 DEVICE_BYTES = 48 * 2**20
 
 
+@undisturbed
 def find_mismatches(actual: Dense | Packed, expected: Dense | Packed, rule: Rule) -> Mismatches | None:
     """How two tensors or arrays of one shape differ under `rule`, or None if they match."""
     if actual.shape != expected.shape:
         raise ValueError(f"the shapes must match, but are {tuple(actual.shape)} and {tuple(expected.shape)}")
-    if subnormals.are_flushed():
-        with subnormals.kept():
-            return survey(actual, expected, rule)
     if isinstance(actual, Packed) or isinstance(expected, Packed) or not passes_at_a_glance(actual, expected, rule):
         return survey(actual, expected, rule)
     return None

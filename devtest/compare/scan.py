@@ -1,7 +1,6 @@
 """Takes a comparison tile by tile: a screen clears what it can, and the rest goes to triage."""
 
 import numpy as np
-import torch
 
 from devtest.compare import scratch, threads
 from devtest.compare.equality import same_arrays
@@ -31,11 +30,6 @@ class Scan:
         self._is_largely_wrong = False
 
     def cover(self, actual: Array, expected: Array, origin: Index) -> None:
-        # A mode that is active around the comparison is often the thing under test, so it must not do the arithmetic.
-        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-            self._cover(actual, expected, origin)
-
-    def _cover(self, actual: Array, expected: Array, origin: Index) -> None:
         screen = screen_for(self._rule, value_dtype(actual), value_dtype(expected))
         order = working_order(actual, expected)
         actual, expected = actual.transpose(order), expected.transpose(order)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from devtest import float8_types, get_all_dtypes, get_all_fp_dtypes, is_integral
+from devtest import assert_close, float8_types, get_all_dtypes, get_all_fp_dtypes, is_integral
 from devtest.compare import device, engine, equality, measurement, scan, scratch, shortcuts, threads, triage
 from devtest.compare.messages import passing_tolerance
 from devtest.compare.reading import stored as stored_array
@@ -282,17 +282,19 @@ def test_threads_rest_after_two_stalls_in_a_row(monkeypatch):
     assert watch.is_ready()
 
 
-def with_a_broken_sub(self, function, types, args=(), kwargs=None):
+def with_broken_operators(self, function, types, args=(), kwargs=None):
+    if function in (torch.equal, torch.ops.aten.equal.default):
+        return True
     result = function(*args, **kwargs or {})
     return result.zero_() if function in (torch.sub, torch.ops.aten.sub.out) else result
 
 
 class BrokenDispatch(TorchDispatchMode):
-    __torch_dispatch__ = with_a_broken_sub
+    __torch_dispatch__ = with_broken_operators
 
 
 class BrokenFunctions(TorchFunctionMode):
-    __torch_function__ = with_a_broken_sub
+    __torch_function__ = with_broken_operators
 
 
 @pytest.mark.parametrize("mode", [BrokenDispatch, BrokenFunctions])
@@ -302,6 +304,15 @@ def test_a_mode_under_test_does_not_do_the_comparisons_arithmetic(monkeypatch, m
     with mode():
         found = engine.find_mismatches(actual, expected, Rule(1e-3, 1e-5))
     assert found.count == 2**18
+
+
+@pytest.mark.parametrize("mode", [BrokenDispatch, BrokenFunctions])
+def test_a_mode_is_suspended_for_a_small_comparison_and_then_resumed(mode):
+    zeros, ones = torch.zeros(3), torch.ones(3)
+    with mode(), torch.device("meta"):
+        with pytest.raises(AssertionError):
+            assert_close({"x": zeros}, {"x": ones})
+        assert torch.equal(zeros, ones) and torch.empty(1).is_meta
 
 
 def laid_out(tensor, order):
