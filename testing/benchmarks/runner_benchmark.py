@@ -40,14 +40,16 @@ class Folder:
             (self._path / name).write_text(sample_files.text(framework, cases, shape))
         return list(names.values())
 
-    def python(self, *words: str, status: int = 0, **variables: str) -> Work:
+    def python(self, *words: str, status: int = 0, to_file: bool = False, **variables: str) -> Work:
         # With bytecode, as the installed peer has.
         environ = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONUNBUFFERED": "", **variables}
 
         def work() -> bytes:
-            done = subprocess.run([sys.executable, *words], cwd=self._path, env=environ, capture_output=True)
+            with open(self._path / "log", "wb") as file:
+                streams = {"stdout": file if to_file else subprocess.PIPE, "stderr": subprocess.STDOUT}
+                done = subprocess.run([sys.executable, *words], cwd=self._path, env=environ, **streams)
             if done.returncode != status:
-                raise RuntimeError(done.stderr.decode()[-2000:])
+                raise RuntimeError((done.stdout or (self._path / "log").read_bytes()).decode()[-2000:])
             return done.stdout
 
         return work
@@ -59,6 +61,8 @@ def beside_pytorch(folder: Folder) -> Iterator[Result]:
         yield race(f"python FILE, {cases} cases", folder.python(ours), folder.python(peer), goal, rounds=3)
         under_pytest = folder.python(*PYTEST, *PLUGIN, ours), folder.python(*PYTEST, peer)
         yield race(f"pytest FILE, {cases} cases", *under_pytest, goal and 2, rounds=3)
+    to_file = (folder.python(file, to_file=True) for file in folder.files(10_000))
+    yield race("python FILE > LOG, 10000 cases", *to_file, 4.5, rounds=3)
     under_unittest = (folder.python("-m", "unittest", file) for file in folder.files(10_000))
     yield race("python -m unittest FILE, 10000 cases", *under_unittest, rounds=2)
     for cases, shape in [(10_000, "written"), (10_000, "skipped"), (1000, "failing")]:
