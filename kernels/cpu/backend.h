@@ -15,7 +15,7 @@ struct Backend final : KernelsBackend {
   void elemwise_max(Stream, Dtype, int64_t size, const void* a, const void* b, void* out) const override;
   int64_t reduce_workspace(Dtype, int64_t) const override { return 0; }
   void reduce(Stream, Extreme, Dtype, int64_t size, const void* x, void* out, void*, int64_t) const override;
-  bool sees_non_finite(Dtype, int64_t size, const void* x) const override;
+  bool may_hold_non_finite(Dtype, int64_t size, const void* x) const override;
   // gemm.cc
   void gemm(Stream, const Gemm&) const override;
   // unfold.cc

@@ -118,7 +118,7 @@ class Lane {
               c_.weights.line<T>(block.filters.begin, channels.begin, tap_lines.begin), transposed_weights());
     if constexpr (kIsNarrow) pack({channels.size(), run, run, run}, narrow_, weights_);
     const bool can_skip_padding =
-        !c_.is_padded || !kCpu.sees_non_finite(c_.dtype, channels.size() * run, transposed_weights());
+        !c_.is_padded || !kCpu.may_hold_non_finite(c_.dtype, channels.size() * run, transposed_weights());
     const Word* pixels = pixels_of(block.images, channels);
     for (const Group& group : groups_) {
       const size_t terms = group.terms.size() / b_.words_per_slice * words;

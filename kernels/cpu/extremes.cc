@@ -92,7 +92,7 @@ void Backend::elemwise_max(Stream, Dtype dtype, int64_t size, const void* a, con
   });
 }
 
-bool Backend::sees_non_finite(Dtype dtype, int64_t size, const void* x) const {
+bool Backend::may_hold_non_finite(Dtype dtype, int64_t size, const void* x) const {
   return dispatch(dtype, [&](auto zero) {
     using E = decltype(encoding_of(zero));
     const auto* bits = static_cast<const typename E::Bits*>(x);

@@ -54,8 +54,8 @@ struct KernelsBackend {
                       void* panel) const = 0;
   virtual void scatter(Stream, Dtype, const kernels::Window&, const void* panel, kernels::Range columns,
                        void* tensor) const = 0;
-  // Whether an array holds an infinity or a NaN. A GPU does not look, since the host would have to wait for it.
-  virtual bool sees_non_finite(Dtype, int64_t, const void*) const { return false; }
+  // False only if an array has no infinity or NaN. A GPU does not look, since the host would have to wait for it.
+  virtual bool may_hold_non_finite(Dtype, int64_t, const void*) const { return true; }
   virtual void for_each_lane(int64_t lanes, const std::function<void(int64_t)>& work) const {
     for (int64_t lane = 0; lane < lanes; ++lane) work(lane);
   }

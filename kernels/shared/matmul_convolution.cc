@@ -156,7 +156,7 @@ class Matmul {
   void backward_data(char* workspace) const {
     const int64_t images = conv_.x.shape[0], channels = conv_.x.shape[1], filters = conv_.w.shape[0];
     std::vector<Phase> heights = phases(conv_, 0), widths = phases(conv_, 1);
-    if (backend_.sees_non_finite(dtype_, conv_.w.size, conv_.w.data)) {
+    if (backend_.may_hold_non_finite(dtype_, conv_.w.size, conv_.w.data)) {
       heights = without_padding(heights), widths = without_padding(widths);
     }
     if (pixels_in(heights) * pixels_in(widths) < conv_.x.shape[2] * conv_.x.shape[3]) {

@@ -173,7 +173,6 @@ class TestConv2d(TestCase):
         for algorithm in [*OUR_ALGORITHMS[self.device_type], None]:
             self.assertEqual([each.isnan().cpu() for each in DILATED.results(x, w, grad_y, algorithm)], expected)
 
-    @onlyCPU
     @dtypes(*FLOATS)
     def test_infinity_meets_the_padding_as_in_torch(self, device, dtype):
         rng = random.Random(5)
@@ -181,7 +180,7 @@ class TestConv2d(TestCase):
             x, w, grad_y = conv.tensors(device, dtype)
             w[-1, -1, 0, -1] = grad_y[-1, 0, 0, -1] = math.inf
             expected = tuple(each.to(dtype) for each in conv.expected(x, w, grad_y))
-            for algorithm in OUR_ALGORITHMS["cpu"]:
+            for algorithm in OUR_ALGORITHMS[self.device_type]:
                 self.assertEqual(conv.results(x, w, grad_y, algorithm), expected, atol=1e-3, msg=str(conv))
 
     def test_empty_sums_are_zero(self, device):
