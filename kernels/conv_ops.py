@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from kernels import abi
@@ -110,8 +109,7 @@ def _backward_filter(kernels: Kernels, x: Tensor, grad_y: Tensor, w_shape: Seque
 
 def _require_fit(x_shape: Sequence[int], w_shape: Sequence[int], grad_y: Tensor, options: Sequence[Any]) -> None:
     """Before a tensor of a shape that the caller gave is allocated."""
-    x, w = abi.describe("x", x_shape, torch.float32), abi.describe("w", w_shape, torch.float32)
-    if grad_y.shape != (shape := deduce(x, w, options[:3])):
+    if grad_y.shape != (shape := tuple(conv2d_output_shape(x_shape, w_shape, *options[:3]))):
         raise ValueError(f"grad_y has shape {tuple(grad_y.shape)}, but must be {shape}")
 
 
