@@ -5,10 +5,11 @@ import devtest
 
 LAYERS = [
     ["settings", "this_process"],
-    ["replay"],
+    ["replay", "result_files"],
     ["hardware", "tensors"],
     ["compare"],
     ["cases", "checker"],
+    ["operators"],
     ["runner"],
     ["cli"],
     ["__main__"],
