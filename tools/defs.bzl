@@ -1,8 +1,8 @@
 """devtest's rules. See docs/bazel.md, and docs/kernels.md for the C++ and CUDA ones."""
 
-load("//tools/private:cc_device_test.bzl", _cc_device_test = "cc_device_test")
-load("//tools/private:cuda_library.bzl", _cuda_library = "cuda_library")
-load("//tools/private:py_device_test.bzl", _py_device_test = "py_device_test")
+load("//tools/private/cuda:cuda_library.bzl", _cuda_library = "cuda_library")
+load("//tools/private/device_tests:cc_device_test.bzl", _cc_device_test = "cc_device_test")
+load("//tools/private/device_tests:py_device_test.bzl", _py_device_test = "py_device_test")
 
 cc_device_test = _cc_device_test
 cuda_library = _cuda_library

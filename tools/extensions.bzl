@@ -1,6 +1,6 @@
 """Set-up for a MODULE.bazel file. With WORKSPACE, use workspace.bzl."""
 
-load("//tools/private:repositories.bzl", "repositories")
+load("//tools/private/repositories:all.bzl", "repositories")
 
 _plugin = tag_class(
     doc = "A module that registers backends or requirements.",

@@ -1,7 +1,7 @@
 """Set-up for a WORKSPACE file. With MODULE.bazel, use extensions.bzl."""
 
-load("//tools/private:repositories.bzl", "repositories")
-load("//tools/private:stand_ins.bzl", _offline_rule_sets = "offline_rule_sets")
+load("//tools/private/repositories:all.bzl", "repositories")
+load("//tools/private/repositories:stand_ins.bzl", _offline_rule_sets = "offline_rule_sets")
 
 offline_rule_sets = _offline_rule_sets
 

@@ -1,6 +1,6 @@
 """The amounts that requirements compare, each put on one integer scale.
 
-tools/private/amounts.bzl is the same in Starlark; testing/unit/hardware/requirement_cases.bzl tests both.
+tools/private/hardware/amounts.bzl is the same in Starlark; testing/unit/hardware/requirement_cases.bzl tests both.
 """
 
 from collections.abc import Callable

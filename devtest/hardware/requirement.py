@@ -1,6 +1,6 @@
 """The requirement language: `gpu`, `sm>=80`, `cudnn>=9.1`, `not rocm`.
 
-tools/private/requirement.bzl is the same in Starlark; testing/unit/hardware/requirement_cases.bzl tests both.
+tools/private/hardware/requirement.bzl is the same in Starlark; testing/unit/hardware/requirement_cases.bzl tests both.
 """
 
 import math

@@ -77,7 +77,7 @@ def test_starlark_and_python_agree_on_random_requirements(workspace):
     ]
     texts = ["".join(map(choose, parts)) for _ in range(5000)]
     source = f"""
-        load("@devtest//tools/private:requirement.bzl", "BUILT_IN_TERMS", "parse")
+        load("@devtest//tools/private/hardware:requirement.bzl", "BUILT_IN_TERMS", "parse")
         found = [parse(text, BUILT_IN_TERMS) for text in {json.dumps(texts)}]
         rows = [None if each.error else [each.text, each.low, min(each.high, 1 << 62)] for each in found]
         print("RESULT" + json.encode(rows))

@@ -137,6 +137,6 @@ def test_examples_have_the_published_bazelrc_lines(example):
 
 
 def test_module_exposes_every_repository_that_the_rules_define():
-    source = (processes.ROOT / "tools/private/repositories.bzl").read_text()
+    source = (processes.ROOT / "tools/private/repositories/all.bzl").read_text()
     used = re.search(r"use_repo\(([^)]*)\)", (processes.ROOT / "MODULE.bazel").read_text())[1]
     assert sorted(re.findall(r'"(\w+)"', used)) == sorted(re.findall(r'name = "(devtest_\w+)"', source))

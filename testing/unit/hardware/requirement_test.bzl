@@ -1,7 +1,7 @@
 """Runs the shared table against the Starlark reader."""
 
 # buildifier: disable=bzl-visibility
-load("//tools/private:requirement.bzl", "BUILT_IN_TERMS", "binds", "holds_for", "implies", "parse")
+load("//tools/private/hardware:requirement.bzl", "BUILT_IN_TERMS", "binds", "holds_for", "implies", "parse")
 load(":hardware/requirement_cases.bzl", "BINDINGS", "IMPLICATIONS", "REFUSALS", "SPELLINGS", "VERDICTS")
 
 def _parse(text):

@@ -47,7 +47,7 @@ def gpus_needed(device: str, needs: Sequence[str], machine: Profile) -> int:
 def unmet_requirement(device: str, needs: Sequence[str], machine: Profile) -> str | None:
     """Why a device test is skipped. One whose device is absent never is: it runs and fails.
 
-    `_compatibility` in tools/private/device_targets.bzl is the same for Bazel, and a test compares the two.
+    `_compatibility` in tools/private/device_tests/targets.bzl is the same for Bazel, and a test compares the two.
     """
     if f"{device}_problem" in machine.details or (gpus_needed(device, needs, machine) and not machine.facts["gpus"]):
         return None

@@ -1,9 +1,9 @@
 """Expands one device test into its targets. Python's and gtest's macros share this."""
 
 load("@devtest_hardware//:machine.bzl", "MACHINE")
-load(":cuda_config.bzl", "needs_config_cuda")
-load(":device_attributes.bzl", "attributes_for", "checked_devices", "checked_requirements", "refuse", "selection_in")
-load(":requirement.bzl", "binds", "gpus_needed", "holds_for", "implies", "needs_whole_gpus", "parse", "suffix_of", "tags_of")
+load("//tools/private/cuda:config.bzl", "needs_config_cuda")
+load("//tools/private/hardware:requirement.bzl", "binds", "gpus_needed", "holds_for", "implies", "needs_whole_gpus", "parse", "suffix_of", "tags_of")
+load(":attributes.bzl", "attributes_for", "checked_devices", "checked_requirements", "refuse", "selection_in")
 
 _FINGERPRINT = Label("@devtest_hardware//:fingerprint.json")
 _UNMET = {fact: Label("@devtest_hardware//:unmet_requirement_" + fact) for fact in MACHINE.terms}

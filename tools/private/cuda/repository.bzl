@@ -1,6 +1,6 @@
 """Wraps the CUDA toolkit that DEVTEST_CUDA_HOME names: NVIDIA's wheels or a system installation."""
 
-load(":installed_files.bzl", "BUILD_HEADER", "find", "missing", "named_path")
+load("//tools/private/repositories:installed_files.bzl", "BUILD_HEADER", "find", "missing", "named_path")
 
 _TOOLKIT = """\
 load({toolkit_bzl}, "cuda_toolkit")
@@ -68,7 +68,7 @@ def _cudnn(ctx, cuda):
     return missing(ctx, "cudnn", "cudnn.h is not under %s: %s" % (homes[0], fix))
 
 def _toolkit(architectures, headers, nvcc):
-    toolkit_bzl = repr(str(Label(":cuda_toolkit.bzl")))
+    toolkit_bzl = repr(str(Label(":toolkit.bzl")))
     return _TOOLKIT.format(toolkit_bzl = toolkit_bzl, architectures = architectures, headers = headers, nvcc = nvcc)
 
 def _installed(ctx, cuda):

@@ -1,7 +1,7 @@
 """Checks a device test's attributes, and picks each device's values."""
 
 load("@devtest_hardware//:machine.bzl", "MACHINE")
-load(":requirement.bzl", "parse")
+load("//tools/private/hardware:requirement.bzl", "parse")
 
 _BY_DEVICE = ["args", "data", "deps", "env", "flaky", "shard_count", "size", "tags", "timeout"]
 _DICTS = ["env", "exec_properties", "config_settings", "exec_group_compatible_with"]

@@ -3,10 +3,10 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
-load(":cuda_architectures.bzl", "gencode_flags")
-load(":cuda_config.bzl", "needs_config_cuda")
-load(":cuda_toolkit.bzl", "CudaToolkitInfo")
-load(":flags.bzl", "FlagInfo")
+load("//tools/private:flags.bzl", "FlagInfo")
+load(":architectures.bzl", "gencode_flags")
+load(":config.bzl", "needs_config_cuda")
+load(":toolkit.bzl", "CudaToolkitInfo")
 
 _CC_TOOLCHAIN = Label("@bazel_tools//tools/cpp:toolchain_type")
 _MODE_FLAGS = {"dbg": ["-g", "-G"], "fastbuild": [], "opt": ["-O3", "-DNDEBUG"]}

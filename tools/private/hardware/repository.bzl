@@ -1,7 +1,7 @@
 """@devtest_hardware: the machine that Bazel plans for, and a fingerprint that keys cached results."""
 
-load(":installed_files.bzl", "named_path")
-load(":python_repository.bzl", "find_python")
+load("//tools/private/repositories:installed_files.bzl", "named_path")
+load("//tools/private/repositories:python.bzl", "find_python")
 load(":requirement.bzl", "BUILT_IN_TERMS", "implies", "parse")
 
 _BUILT_IN_DEVICES = ["cpu", "cuda", "meta", "lazy"]

@@ -1,8 +1,8 @@
 """The `py_device_test` macro."""
 
-load(":device_attributes.bzl", "refuse")
-load(":device_targets.bzl", "device_targets")
+load(":attributes.bzl", "refuse")
 load(":runner_test.bzl", "runner_test")
+load(":targets.bzl", "device_targets")
 
 _HOLD_NO_TESTS = ["__init__.py", "conftest.py"]
 

@@ -1,10 +1,10 @@
 """The repositories that devtest's rules need, for WORKSPACE and MODULE.bazel alike."""
 
-load(":cuda_repository.bzl", "cuda_repository")
-load(":gtest_repository.bzl", "gtest_repository")
-load(":hardware_repository.bzl", "hardware_repository")
-load(":openblas_repository.bzl", "openblas_repository")
-load(":python_repository.bzl", "python_repository")
+load("//tools/private/cuda:repository.bzl", "cuda_repository")
+load("//tools/private/hardware:repository.bzl", "hardware_repository")
+load(":gtest.bzl", "gtest_repository")
+load(":openblas.bzl", "openblas_repository")
+load(":python.bzl", "python_repository")
 
 def repositories(plugins, pools, **hardware):
     """Defines them.

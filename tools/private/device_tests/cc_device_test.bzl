@@ -1,10 +1,10 @@
 """The `cc_device_test` macro."""
 
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
-load(":cuda_library.bzl", "cuda_library")
-load(":device_attributes.bzl", "checked_devices", "refuse")
-load(":device_targets.bzl", "device_targets")
+load("//tools/private/cuda:cuda_library.bzl", "cuda_library")
+load(":attributes.bzl", "checked_devices", "refuse")
 load(":runner_test.bzl", "runner_test")
+load(":targets.bzl", "device_targets")
 
 _SUPPORT = {"cpu": Label("//tools/gtest:cpu"), "cuda": Label("//tools/gtest:cuda")}
 _FOR_COMPILING = ["defines", "features", "includes", "local_defines"]
