@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 from devtest.cli.launches.files import launches_by_file
-from devtest.cli.launches.finding import Launch, find_launches
-from devtest.cli.launches.statements import Names
+from devtest.cli.launches.rule import Names
+from devtest.cli.launches.verdicts import Launch, find_launches
 from devtest.settings import UsageError
 
 AnyPath = str | os.PathLike[str]

@@ -6,7 +6,8 @@ import re
 import sys
 from pathlib import Path
 
-from devtest.cli.reporting import findings, inputs, stored, testlogs
+from devtest.cli.reporting import findings, json_report
+from devtest.cli.reporting.inputs import paths, testlogs
 from devtest.settings import UsageError, unknown
 
 _ROWS = 20
@@ -56,18 +57,18 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _report(args: argparse.Namespace, fail_on: list[str]) -> int:
-    from devtest.cli.reporting import terminal
+    from devtest.cli.reporting.outputs import terminal
 
-    machines = inputs.load(args.paths or [_default_path()], args.events)
-    old = inputs.load(args.against) if args.against else None
+    machines = paths.load(args.paths or [_default_path()], args.events)
+    old = paths.load(args.against) if args.against else None
     if old is not None and not any(each.results or each.problems for each in old):
         raise UsageError(f"--against {' '.join(args.against)} holds no case, so nothing could be found missing.")
     found = findings.find(machines, old, args.allow)
     verdict = findings.judge(found, fail_on)
     if args.json:
-        _write(args.json, stored.render(found, verdict))
+        _write(args.json, json_report.render(found, verdict))
     if args.html:
-        from devtest.cli.reporting import page
+        from devtest.cli.reporting.outputs import page
 
         _write(args.html, page.render(found, verdict))
     terminal.show(

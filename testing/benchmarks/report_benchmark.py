@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from devtest.cli.reporting import events
+from devtest.cli.reporting.inputs import build_events
 from devtest.runner import journal, junit
 from devtest.runner.journal import CaseId, Status
 from testing.benchmarks.timing import Result, best_times
@@ -33,7 +33,7 @@ def write_logs(folder: Path, cases: int, targets: int, status_of: Callable[[int]
         status = "FAILED" if any(each.status.is_bad for each in results) else "PASSED"
         outcome = {"status": status, "testActionOutput": [{"name": "test.xml", "uri": xml}]}
         lines.append({"id": {"testResult": {"label": label}}, "testResult": outcome})
-    (folder / events.BUNDLE_FILE).write_text("\n".join(map(json.dumps, lines)))
+    (folder / build_events.BUNDLE_FILE).write_text("\n".join(map(json.dumps, lines)))
     return folder
 
 

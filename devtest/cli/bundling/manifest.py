@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from devtest import settings
-from devtest.cli.reporting.testlogs import folder_of
+from devtest.cli.reporting.inputs.testlogs import folder_of
 from devtest.settings import UsageError
 
 VERSION = 1

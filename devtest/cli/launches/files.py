@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from devtest.cli.launches.finding import Launch, find_launches
-from devtest.cli.launches.statements import Names
+from devtest.cli.launches.rule import Names
+from devtest.cli.launches.verdicts import Launch, find_launches
 from devtest.settings import UsageError
 
 _CUDA = (".cu", ".cuh", ".hip")

@@ -1,5 +1,5 @@
 """What `devtest report` is made of.
 
-`inputs` turns each path into `model.Machine`s, through `junit`, `events`, `bazel_run` and `stored`. `findings` judges
-them together, and `terminal`, `stored` and `page` show the outcome.
+`inputs` reads each path into `results.Machine`s. `findings` judges them together, and `outputs` shows the outcome.
+`json_report` stores it, and reads it back as an input.
 """

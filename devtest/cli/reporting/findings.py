@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from devtest.cli.reporting.model import BAD, BAD_TARGET, RAN, Case, Machine, Result, Status, TargetStatus
+from devtest.cli.reporting.results import BAD, BAD_TARGET, RAN, Case, Machine, Result, Status, TargetStatus
 from devtest.runner.verdict import FAILED, NOTHING_RAN
 
 CONDITIONS = {

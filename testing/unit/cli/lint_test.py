@@ -8,7 +8,7 @@ import pytest
 
 from devtest import cli
 from devtest.cli.lint import check_code_for_cuda_kernel_launches, check_cuda_kernel_launches
-from testing.unit.cli.launch_shorthand import LAUNCH, expand
+from testing.unit.cli.launches.shorthand import LAUNCH, expand
 
 
 def lint(*words):

@@ -13,10 +13,11 @@ import pytest
 
 import devtest
 from devtest import cli
-from devtest.cli.reporting import events, page
+from devtest.cli.reporting.inputs import build_events
+from devtest.cli.reporting.outputs import page
 from devtest.runner import junit
 from devtest.runner.journal import CaseId, Result, Status
-from testing.unit.cli.report_samples import DATA
+from testing.unit.cli.reporting.samples import DATA
 
 HOSTILE = ["</script><img src=x onerror=alert(1)>", "<!--<script>", "{{ 7 * 7 }}", "[/bold] :smile:", "\x9b2J\u202e"]
 
@@ -35,7 +36,7 @@ def report(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture
 def logs(tmp_path):
-    shutil.copyfile(DATA / "bazel_7_events.json", tmp_path / events.BAZEL_FILE)
+    shutil.copyfile(DATA / "bazel_7_events.json", tmp_path / build_events.BAZEL_FILE)
     return shutil.copytree(DATA / "logs", tmp_path / "bazel-testlogs")
 
 
@@ -99,7 +100,7 @@ def test_a_pass_still_says_what_is_unknown_and_untested(report):
 
 
 def test_the_environment_in_the_events_reaches_no_output(report, logs):
-    assert Path(events.BAZEL_FILE).read_text().count("hunter2") > 1
+    assert Path(build_events.BAZEL_FILE).read_text().count("hunter2") > 1
     _, out, _ = report("--html=out/a.html", "--json=out/a.json")
     assert "hunter2" not in out + Path("out/a.html").read_text() + Path("out/a.json").read_text()
 

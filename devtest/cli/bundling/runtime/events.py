@@ -11,7 +11,7 @@ from typing import Any
 
 from devtest.cli.bundling import manifest
 from devtest.cli.bundling.runtime.protocol import Outcome, Run
-from devtest.cli.reporting.events import BUNDLE_FILE
+from devtest.cli.reporting.inputs.build_events import BUNDLE_FILE
 
 _TOOL = "devtest bundle"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from devtest.cli.bundling import manifest
 from devtest.cli.bundling.manifest import Target
 from devtest.cli.bundling.runtime.machine import search_path
-from devtest.cli.reporting import testlogs
+from devtest.cli.reporting.inputs import testlogs
 
 
 @dataclass(frozen=True)

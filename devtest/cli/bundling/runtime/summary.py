@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from devtest.cli.bundling.runtime.protocol import Outcome
-from devtest.cli.reporting import junit
-from devtest.cli.reporting.model import BAD, RAN, Unreadable
+from devtest.cli.reporting.inputs import junit
+from devtest.cli.reporting.results import BAD, RAN, Unreadable
 
 # Bazel's exit codes.
 TESTS_FAILED = 3

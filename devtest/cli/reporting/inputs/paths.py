@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from devtest.cli.reporting import bazel_run, events, junit, stored, testlogs
-from devtest.cli.reporting.model import BAD, Machine, Result, Target, TargetStatus, Unreadable, merge_repeats
+from devtest.cli.reporting import json_report
+from devtest.cli.reporting.inputs import bazel_run, build_events, junit, testlogs
+from devtest.cli.reporting.results import BAD, Machine, Result, Target, TargetStatus, Unreadable, merge_repeats
 from devtest.settings import UsageError
 
-_EVENT_FILES = (events.BUNDLE_FILE, events.BAZEL_FILE)
+_EVENT_FILES = (build_events.BUNDLE_FILE, build_events.BAZEL_FILE)
 
 
 def load(arguments: Sequence[str], event_file: Path | None = None) -> list[Machine]:
@@ -18,7 +19,7 @@ def load(arguments: Sequence[str], event_file: Path | None = None) -> list[Machi
     if event_file and (len(arguments) > 1 or not event_file.is_file()):
         raise UsageError(
             f"--events takes one existing file and goes with one folder. For several, copy each one's file into it as "
-            f"{events.BAZEL_FILE}."
+            f"{build_events.BAZEL_FILE}."
         )
     machines, seen = [], Counter[str]()
     for argument in dict.fromkeys(arguments):
@@ -40,7 +41,7 @@ def _load_path(path: Path, name: str, event_file: Path | None) -> list[Machine]:
             raise UsageError(f"--events goes with a folder, and {path} is a file.")
         if path.suffix.lower() != ".json":
             return [_read_xml_files(name or str(path), [path], None, [])]
-        return _renamed(stored.read(path), name, path)
+        return _renamed(json_report.read(path), name, path)
     name, logs = name or str(path), _top_of_logs(path)
     if found := event_file or _event_file_of(logs):
         return [_read_run(name, found, logs, path)]
@@ -57,16 +58,16 @@ def _renamed(machines: list[Machine], name: str, path: Path) -> list[Machine]:
 def _top_of_logs(path: Path) -> Path:
     """The folder laid out as bazel-testlogs that `path` is a part of, or else `path`."""
     # An event file in a workspace's root goes with the link beside it, not with every folder below.
-    tops = (
-        each for each in (path, *path.parents) if each.name == testlogs.LINK or (each / events.BUNDLE_FILE).is_file()
-    )
-    return next(tops, path)
+    for folder in (path, *path.parents):
+        if folder.name == testlogs.LINK or (folder / build_events.BUNDLE_FILE).is_file():
+            return folder
+    return path
 
 
 def _event_file_of(logs: Path) -> Path | None:
     if os.path.lexists(logs / testlogs.LINK):
         return None
-    candidates = [logs / name for name in _EVENT_FILES] + [logs.parent / events.BAZEL_FILE] * (
+    candidates = [logs / name for name in _EVENT_FILES] + [logs.parent / build_events.BAZEL_FILE] * (
         logs.name == testlogs.LINK
     )
     return next(filter(Path.is_file, candidates), None)
@@ -74,7 +75,7 @@ def _event_file_of(logs: Path) -> Path | None:
 
 def _read_run(name: str, event_file: Path, logs: Path, within: Path) -> Machine:
     try:
-        run = events.read(event_file)
+        run = build_events.read(event_file)
     except Unreadable as error:
         return Machine(name, problems=(str(error),))
     if run.command not in ("test", "coverage"):

@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.table import Table
 
-from devtest.cli.reporting import sections
 from devtest.cli.reporting.findings import Findings, Placed, Verdict
-from devtest.cli.reporting.sections import Section
+from devtest.cli.reporting.outputs import sections
+from devtest.cli.reporting.outputs.sections import Section
 
 _STYLES = {"bad": "bold red", "caution": "bold yellow", "plain": "bold"}
 _LONGEST_TEXT = 500

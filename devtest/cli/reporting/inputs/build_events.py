@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from devtest.cli.reporting.model import TargetStatus, Unreadable
+from devtest.cli.reporting.results import TargetStatus, Unreadable
 
 BAZEL_FILE = ".bazel-test-events.json"
 BUNDLE_FILE = "bundle-events.json"

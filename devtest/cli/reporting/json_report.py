@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from devtest.cli.reporting.findings import Findings, Missing, Verdict
-from devtest.cli.reporting.model import Case, Machine, Result, Status, Target, TargetStatus
+from devtest.cli.reporting.results import Case, Machine, Result, Status, Target, TargetStatus
 from devtest.settings import UsageError
 
 VERSION = 1

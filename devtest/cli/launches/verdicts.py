@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from devtest.cli.launches import source, statements
-from devtest.cli.launches.source import Source, UndecidedError
-from devtest.cli.launches.statements import Names
+from devtest.cli.launches import preprocessor, rule
+from devtest.cli.launches.preprocessor import Source, UndecidedError
+from devtest.cli.launches.rule import Names
 
 WAIVER = "NOLINT(launch-check)"
 _MOST_PATHS = 1024
@@ -24,8 +24,8 @@ class Launch:
 
 
 def find_launches(data: bytes, file: str, names: Names) -> list[Launch]:
-    data = source.to_bytes(data)
-    if not source.may_launch(data):
+    data = preprocessor.to_bytes(data)
+    if not preprocessor.may_launch(data):
         return []
     code, launches = Source(data), []
     for offset in code.launch_offsets():
@@ -39,7 +39,7 @@ def find_launches(data: bytes, file: str, names: Names) -> list[Launch]:
 
 def _problem(code: Source, offset: int, names: Names) -> str | None:
     """The first on any path through the preprocessor's conditionals."""
-    if statements.is_returned(code.before(offset)):
+    if rule.is_returned(code.before(offset)):
         return "this kernel launch is in a return statement, so no error check can follow it"
     paths: list[tuple[int, ...]] = [()]
     for _ in range(_MOST_PATHS):
@@ -47,7 +47,7 @@ def _problem(code: Source, offset: int, names: Names) -> str | None:
             return None
         choices = paths.pop()
         try:
-            if problem := statements.problem(code.before(offset), code.after(offset, choices), names):
+            if problem := rule.problem(code.before(offset), code.after(offset, choices), names):
                 return (
                     problem
                     + " in its macro" * code.is_in_directive(offset)

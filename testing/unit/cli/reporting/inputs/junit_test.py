@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 import devtest
-from devtest.cli.reporting import findings, junit
-from devtest.cli.reporting.model import Case
+from devtest.cli.reporting import findings
+from devtest.cli.reporting.inputs import junit
+from devtest.cli.reporting.results import Case
 from devtest.settings import UsageError
-from testing.unit.cli.report_samples import DATA, by_name, load
+from testing.unit.cli.reporting.samples import DATA, by_name, load
 
 
 def test_version_1_of_the_xml():

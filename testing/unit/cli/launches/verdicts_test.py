@@ -6,9 +6,9 @@ import random
 import pytest
 
 from devtest.cli.launches import lexer
-from devtest.cli.launches.finding import find_launches
-from devtest.cli.launches.statements import Names
-from testing.unit.cli.launch_shorthand import expand
+from devtest.cli.launches.rule import Names
+from devtest.cli.launches.verdicts import find_launches
+from testing.unit.cli.launches.shorthand import expand
 
 
 def verdicts(code):

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError, parse
 
-from devtest.cli.reporting import testlogs
-from devtest.cli.reporting.model import Case, Result, Status, Unreadable
+from devtest.cli.reporting.inputs import testlogs
+from devtest.cli.reporting.results import Case, Result, Status, Unreadable
 from devtest.hardware.registry import BUILT_IN_DEVICES
 from devtest.runner.junit import VERSION
 

@@ -3,9 +3,9 @@
 import itertools
 from pathlib import Path
 
-from devtest.cli.reporting import junit, testlogs
-from devtest.cli.reporting.events import Attempt, Run, TargetEvents
-from devtest.cli.reporting.model import (
+from devtest.cli.reporting.inputs import junit, testlogs
+from devtest.cli.reporting.inputs.build_events import Attempt, Run, TargetEvents
+from devtest.cli.reporting.results import (
     BAD,
     BAD_TARGET,
     Machine,

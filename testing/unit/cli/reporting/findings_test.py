@@ -1,7 +1,7 @@
 import pytest
 
 from devtest.cli.reporting import findings
-from devtest.cli.reporting.model import Case, Machine, Result, Status, Target, TargetStatus
+from devtest.cli.reporting.results import Case, Machine, Result, Status, Target, TargetStatus
 
 
 def result(test, status="passed", device="cpu", dtype="float32", message="", file="a.py"):

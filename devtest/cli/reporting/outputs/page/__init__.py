@@ -9,9 +9,9 @@ from typing import Any
 
 import jinja2
 
-from devtest.cli.reporting import sections
 from devtest.cli.reporting.findings import Findings, Verdict
-from devtest.cli.reporting.model import RANK, Status
+from devtest.cli.reporting.outputs import sections
+from devtest.cli.reporting.results import RANK, Status
 
 _LONGEST_TEXT = 20_000
 # For the tracebacks of all failures together, so that a run in which everything failed still opens.

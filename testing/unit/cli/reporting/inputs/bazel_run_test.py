@@ -7,9 +7,9 @@ from pathlib import PurePath
 
 import pytest
 
-from devtest.cli.reporting import events, inputs, testlogs
-from devtest.cli.reporting.model import Status
-from testing.unit.cli.report_samples import DATA, by_name, load
+from devtest.cli.reporting.inputs import build_events, paths, testlogs
+from devtest.cli.reporting.results import Status
+from testing.unit.cli.reporting.samples import DATA, by_name, load
 
 TARGETS = {
     "//demo:bad_test_cpu": "failed",
@@ -31,7 +31,7 @@ class Workspace:
 
     def __init__(self, top):
         self.root, self.out = top / "my workspace", top / "output base/execroot/devtest/bazel-out"
-        self.link, self.event_file = self.root / "bazel-testlogs", self.root / events.BAZEL_FILE
+        self.link, self.event_file = self.root / "bazel-testlogs", self.root / build_events.BAZEL_FILE
         shutil.copytree(DATA / "logs", self.out / "k8-opt/testlogs", copy_function=shutil.copyfile)
         for path in self.out.rglob("*.xml"):
             os.utime(path, (0, 0))
@@ -126,7 +126,7 @@ def test_a_folder_of_machines(workspace, tmp_path):
     shutil.copy(workspace.event_file, shutil.copytree(workspace.link, tmp_path / "all/b"))
     shutil.copy(DATA / "gtest.xml", tmp_path / "all")
     (tmp_path / "all/coverage.xml").write_text("<coverage/>")
-    found = {each.name: (len(each.results), len(each.problems)) for each in inputs.load([f"ci={tmp_path}/all"])}
+    found = {each.name: (len(each.results), len(each.problems)) for each in paths.load([f"ci={tmp_path}/all"])}
     assert found == {"ci/a/bazel-testlogs": (15, 1), "ci/b": (15, 1), "ci": (8, 0)}
 
 
@@ -213,7 +213,7 @@ def test_a_bundles_results(tmp_path):
     (tmp_path / "logs/a/r n").mkdir(parents=True)
     for copy in ("logs/a/r n/test.xml", "outside.xml"):
         shutil.copy(DATA / "gtest.xml", tmp_path / copy)
-    (tmp_path / "logs" / events.BUNDLE_FILE).write_text("\r\n".join(map(json.dumps, lines)))
+    (tmp_path / "logs" / build_events.BUNDLE_FILE).write_text("\r\n".join(map(json.dumps, lines)))
     machine = load(tmp_path / "logs")
     assert {each.target for each in machine.results} == {"//a:ran"}
     assert [(each.status, each.reason) for each in machine.targets if each.label in ("//a:big", "//a:late")] == [

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from devtest.cli.reporting.findings import Findings, Missing, Verdict, counted
-from devtest.cli.reporting.model import BAD_TARGET, Machine, Status, TargetStatus
+from devtest.cli.reporting.results import BAD_TARGET, Machine, Status, TargetStatus
 
 Tone = Literal["bad", "caution", "plain"]
 

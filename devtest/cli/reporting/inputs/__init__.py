@@ -1,0 +1,1 @@
+"""Reads what test runs leave behind. `paths` decides which of the other modules reads what."""

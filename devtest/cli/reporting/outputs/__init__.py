@@ -1,0 +1,1 @@
+"""Shows findings to people. `sections` holds the lists that `terminal` and `page` share."""
