@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from devtest.compare.scratch import aligned_bytes
-from devtest.compare.verdicts import Array
+from devtest.compare.dense.buffers import aligned_bytes
+from devtest.compare.dense.verdicts import Array
 
 _LARGE = 2**20
 _spares: contextvars.ContextVar[list[Array]] = contextvars.ContextVar("spares")

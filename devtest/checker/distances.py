@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from devtest.compare.device import cleared
+from devtest.compare.device.screen import cleared
 from devtest.compare.engine import find_mismatches
 from devtest.compare.rule import Rule
 from devtest.tensors import is_integral

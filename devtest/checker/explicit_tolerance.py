@@ -9,7 +9,7 @@ from devtest.checker.failures import Bug
 from devtest.checker.mismatch import Mismatch, elementwise
 from devtest.checker.options import Tolerance
 from devtest.checker.subject import Subject
-from devtest.compare.device import cleared
+from devtest.compare.device.screen import cleared
 from devtest.compare.engine import find_mismatches
 from devtest.compare.rule import Rule, excess
 from devtest.tensors import is_integral

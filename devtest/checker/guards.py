@@ -7,7 +7,7 @@ import torch
 from devtest.checker.allocation import copy_of, empty
 from devtest.checker.layouts import Placement
 from devtest.checker.poison import bits_of, cell_dtype
-from devtest.compare.equality import same_integers
+from devtest.compare.host.shortcuts import same_integers
 
 _ALIGNMENT = 512
 _LEAST_BAND, _GREATEST_BAND = 2**15, 2**20

@@ -1,11 +1,11 @@
-"""One comparison engine behind three doors, which differ only in their defaults.
+"""One comparison engine behind three assertions, which differ only in their defaults.
 
 Every test process imports this, so what only a failure or a rare input needs is imported where it is used.
 """
 
 import torch
 
-from devtest.compare.doors import assert_allclose, assert_close, assert_equal
+from devtest.compare.asserts import assert_allclose, assert_close, assert_equal
 
 FileCheck = torch._C.FileCheck
 

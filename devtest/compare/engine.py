@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from devtest.compare.dense.packed import Packed, read, unpacked
+from devtest.compare.dense.reading import MAX_DIMENSIONS, Dense, needs_copy, stored, strides_of, to_lists
+from devtest.compare.dense.tiles import Tile, extents_of, memory_order, subdivided, tiles
+from devtest.compare.host.shortcuts import passes_quickly
 from devtest.compare.mismatches import Mismatches, Sample
-from devtest.compare.reading import MAX_DIMENSIONS, Dense, needs_copy, stored, strides_of, to_lists
 from devtest.compare.rule import Rule
-from devtest.compare.shortcuts import passes_at_a_glance
-from devtest.compare.surroundings import undisturbed
-from devtest.compare.tiles import Tile, extents_of, memory_order, subdivided, tiles
-from devtest.compare.unpacking import Packed, read, unpacked
+from devtest.compare.torch_modes import without_modes
 
 # Elements per region, where they are read in place, and where they must be widened or fetched from a device.
 REGION = 2**20
@@ -20,25 +20,25 @@ COPIED_REGION = 2**19
 DEVICE_BYTES = 48 * 2**20
 
 
-@undisturbed
+@without_modes
 def find_mismatches(actual: Dense | Packed, expected: Dense | Packed, rule: Rule) -> Mismatches | None:
     """How two tensors or arrays of one shape differ under `rule`, or None if they match."""
     if actual.shape != expected.shape:
         raise ValueError(f"the shapes must match, but are {tuple(actual.shape)} and {tuple(expected.shape)}")
-    if isinstance(actual, Packed) or isinstance(expected, Packed) or not passes_at_a_glance(actual, expected, rule):
-        return survey(actual, expected, rule)
+    if isinstance(actual, Packed) or isinstance(expected, Packed) or not passes_quickly(actual, expected, rule):
+        return scan_regions(actual, expected, rule)
     return None
 
 
 @np.errstate(all="ignore")
-def survey(actual: Dense | Packed, expected: Dense | Packed, rule: Rule) -> Mismatches | None:
+def scan_regions(actual: Dense | Packed, expected: Dense | Packed, rule: Rule) -> Mismatches | None:
     """`find_mismatches` without its checks and shortcuts."""
-    from devtest.compare.scan import Scan
+    from devtest.compare.host.scan import Scan
 
     if 0 in actual.shape:
         return None
     if len(actual.shape) >= MAX_DIMENSIONS and 1 in actual.shape:
-        return _survey_squeezed(actual, expected, rule)
+        return _scan_squeezed(actual, expected, rule)
     actual, expected = unpacked(actual), unpacked(expected)
     shape = tuple(actual.shape)
     if isinstance(actual, Packed) or isinstance(expected, Packed):
@@ -56,7 +56,7 @@ def survey(actual: Dense | Packed, expected: Dense | Packed, rule: Rule) -> Mism
     return scan.finish()
 
 
-def _survey_squeezed(actual: Dense | Packed, expected: Dense | Packed, rule: Rule) -> Mismatches | None:
+def _scan_squeezed(actual: Dense | Packed, expected: Dense | Packed, rule: Rule) -> Mismatches | None:
     """For more dimensions than numpy has. Memory is too small for so many that are longer than 1."""
     shape = tuple(actual.shape)
 
@@ -70,7 +70,7 @@ def _survey_squeezed(actual: Dense | Packed, expected: Dense | Packed, rule: Rul
         unpack, short = values.unpack, tuple(size for size in shape if size > 1)
         return Packed(short, lambda region: unpack(restored(region, slice(0, 1))).reshape(extents_of(region, short)))
 
-    found = survey(squeezed(actual), squeezed(expected), rule)
+    found = scan_regions(squeezed(actual), squeezed(expected), rule)
     return found and found.relocated(lambda index: restored(index, 0), found.total)
 
 
@@ -86,13 +86,13 @@ def _regions(actual: Dense, expected: Dense, rule: Rule) -> list[Tile]:
     """The regions that the host has to look at."""
     orders = [memory_order(values.shape, strides_of(values)) for values in (actual, expected)]
     if isinstance(actual, torch.Tensor) and isinstance(expected, torch.Tensor) and _share_a_gpu(actual, expected):
-        from devtest.compare import device
+        from devtest.compare.device import screen
 
-        limit = DEVICE_BYTES // device.bytes_per_element(actual.dtype, expected.dtype, rule)
-        doubted = device.regions_in_doubt(actual, expected, list(tiles(actual.shape, limit, *orders)), rule)
+        limit = DEVICE_BYTES // screen.bytes_per_element(actual.dtype, expected.dtype, rule)
+        doubted = screen.regions_in_doubt(actual, expected, list(tiles(actual.shape, limit, *orders)), rule)
         # The host takes smaller regions than the device, and only those that a second look still doubts.
         parts = [part for region in doubted for part in subdivided(region, actual.shape, COPIED_REGION, *orders)]
-        return doubted if len(parts) == len(doubted) else device.regions_in_doubt(actual, expected, parts, rule)
+        return doubted if len(parts) == len(doubted) else screen.regions_in_doubt(actual, expected, parts, rule)
     return list(tiles(actual.shape, COPIED_REGION if needs_copy(actual) or needs_copy(expected) else REGION, *orders))
 
 

@@ -8,10 +8,10 @@ from fractions import Fraction
 import numpy as np
 import torch
 
+from devtest.compare.dense.verdicts import ROUNDING, Special
 from devtest.compare.mismatches import TIE, Mismatches, Sample
 from devtest.compare.options import Dtypes
 from devtest.compare.rule import Number, Real, Rule, error
-from devtest.compare.verdicts import ROUNDING, Special
 from devtest.tensors.formats import FLOAT_FORMATS, dtype_name
 
 _SPECIALS = {
@@ -61,7 +61,7 @@ def _tensor_details(found: Mismatches, rule: Rule, dtypes: Dtypes) -> Iterator[s
         actual, expected = _values(group.example, dtypes)
         yield f"{_SPECIALS[group.kind]}: {group.count}, as at index {group.example.index}: {actual} for {expected}"
     if found.worst:
-        yield f"The worst{' finite' * bool(found.specials)} mismatches:"
+        yield "The worst finite mismatches:" if found.specials else "The worst mismatches:"
         rows = [(str(sample.index), *_values(sample, dtypes), *_errors(sample, dtypes)) for sample in found.worst]
         rows.insert(0, ("index", "actual", "expected", "abs error", "rel error", "ulps")[: len(rows[0])])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

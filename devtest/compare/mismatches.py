@@ -6,13 +6,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
+from devtest.compare.dense.verdicts import Special
 from devtest.compare.rule import Number, Rule, exact_error, excess, is_finite
-from devtest.compare.verdicts import Special
 
 Index = tuple[int, ...]
 WORST = 5
 # Errors that differ by less than this share count as equally bad, so that a tensor full of ties is still quick.
 TIE = 2.0**-17
+# By whether actual and expected are NaN.
+_KINDS = {
+    (True, False): Special.NAN_IN_ACTUAL,
+    (False, True): Special.NAN_IN_EXPECTED,
+    (True, True): Special.NAN_IN_BOTH,
+    (False, False): Special.INFINITY,
+}
 
 
 @dataclass(frozen=True)
@@ -56,7 +63,7 @@ class Mismatches:
             if is_finite(actual) and is_finite(expected):
                 finite.append(sample)
             else:
-                kind = Special((actual != actual) + 2 * (expected != expected) or Special.INFINITY)
+                kind = _KINDS[actual != actual, expected != expected]
                 specials.append(SpecialMismatches(kind, 1, sample))
         return Mismatches(len(samples), total, _worst_of(finite, rule), _by_kind(specials))
 

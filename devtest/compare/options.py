@@ -1,4 +1,4 @@
-"""What a door was asked for, checked once, and the rule that follows for each pair of dtypes."""
+"""What an assertion was asked for, checked once, and the rule that follows for each pair of dtypes."""
 
 import numbers
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from devtest.tensors.groups import get_all_qint_dtypes
 
 # Those of actual and expected.
 Dtypes = tuple[torch.dtype, torch.dtype]
-Door = Literal["close", "equal", "allclose"]
+Assertion = Literal["close", "equal", "allclose"]
 _Table = Mapping[torch.dtype, tuple[float, float]]
 
 # (rtol, atol). A dtype that is not named has (0, 0), and a complex dtype has those of its parts.
@@ -39,11 +39,11 @@ def default_tolerances(*dtypes: torch.dtype, table: _Table = DEFAULT_TOLERANCES)
 
 @dataclass(frozen=True)
 class Options:
-    door: Door
+    assertion: Assertion
     rtol: Real | None = None
     atol: Real | None = None
-    least_rtol: Real = 0
-    least_atol: Real = 0
+    rtol_override: Real = 0
+    atol_override: Real = 0
     equal_nan: EqualNan = False
     outliers: Real = 0
     check_dtype: bool = False
@@ -55,10 +55,9 @@ class Options:
     _rules: dict[tuple[torch.dtype, torch.dtype], Rule] = field(default_factory=dict, init=False, compare=False)
 
     def __post_init__(self) -> None:
-        for name in ("rtol", "atol", "least_rtol", "least_atol", "outliers"):
+        for name in ("rtol", "atol", "rtol_override", "atol_override", "outliers"):
             if (value := getattr(self, name)) is not None or name not in ("rtol", "atol"):
-                shown = name.removeprefix("least_") + "_override" * name.startswith("least_")
-                object.__setattr__(self, name, _amount(shown, value))
+                object.__setattr__(self, name, _amount(name, value))
         if self.outliers >= 1 and not isinstance(self.outliers, int):
             raise ValueError(f"outliers is a count (an int) or a share below 1, but is {self.outliers!r}")
         if getattr(self.equal_nan, "ndim", 0) or self.equal_nan not in (True, False, None, "relaxed"):
@@ -71,15 +70,15 @@ class Options:
         return rule
 
     def _make_rule(self, actual: torch.dtype, expected: torch.dtype) -> Rule:
-        is_allclose = self.door == "allclose"
+        is_allclose = self.assertion == "allclose"
         if is_allclose and actual == torch.bool:
             return Rule(0, 0, self.equal_nan)
         rtol, atol = default_tolerances(
             actual, expected, table=ALLCLOSE_TOLERANCES if is_allclose else DEFAULT_TOLERANCES
         )
         return Rule(
-            max(rtol, self.least_rtol) if self.rtol is None else self.rtol,
-            max(atol, self.least_atol) if self.atol is None else self.atol,
+            max(rtol, self.rtol_override) if self.rtol is None else self.rtol,
+            max(atol, self.atol_override) if self.atol is None else self.atol,
             self.equal_nan,
             by_parts=is_allclose,
         )

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from devtest.compare.tiles import SHORT_ROW, inverse, longest_last, memory_order, ravel, unravel
-from devtest.compare.verdicts import Array
+from devtest.compare.dense.tiles import SHORT_ROW, inverse, longest_last, memory_order, ravel, unravel
+from devtest.compare.dense.verdicts import Array
 
 _LISTED = 4
 # A pattern is reported only if scattered mismatches would form it less often than this.
@@ -121,7 +121,7 @@ class Locator:
             *others, last = sorted(spread.members)
             return f"in {many} {', '.join(map(str, others))} and {last}{suffix}"
         at_an_end = spread.low == 0 or spread.high == size - 1
-        if not self._is_telling(span / size, min(span, 2) - at_an_end):
+        if not self._is_telling(span / size, min(span, 2) - (1 if at_an_end else 0)):
             return None
         # Scattered mismatches miss the few outermost places as well.
         if span > size / 2 and (span / size) ** self._count > _CHANCE**3:
@@ -139,7 +139,7 @@ class Locator:
         # A few rows or columns lie to one side of the diagonal anyway.
         is_wide = all(spread and spread.high - spread.low >= size / 2 for spread in self._axes[-2:])
         if is_wide and self._is_telling(0.5 + 0.5 / size, 3):
-            return f"{'on or ' * (0 in (least, greatest))}{'above' if least >= 0 else 'below'} the diagonal"
+            return f"{'on or ' if 0 in (least, greatest) else ''}{'above' if least >= 0 else 'below'} the diagonal"
         return None
 
     def _by_flat_index(self) -> str | None:
@@ -167,7 +167,7 @@ def _nouns(axis: int, dimensions: int) -> tuple[str, str, str]:
         return "element", "elements", ""
     if axis >= dimensions - 2:
         noun = "column" if axis == dimensions - 1 else "row"
-        return noun, noun + "s", f" (dimension {axis})" * (dimensions > 2)
+        return noun, noun + "s", f" (dimension {axis})" if dimensions > 2 else ""
     return "index", "indices", f" of dimension {axis}"
 
 

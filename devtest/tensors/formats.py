@@ -27,7 +27,9 @@ class FloatFormat:
     def round_up(self, value: float) -> float:
         """The least number of this format that is at least `value`, as if the format had no highest."""
         step = self.spacing(value)
-        return math.ceil(value / step) * step if abs(value) >= step else step * (value > 0)
+        if abs(value) < step:  # the quotient could underflow
+            return step if value > 0 else 0.0
+        return math.ceil(value / step) * step
 
     def round_down(self, value: float) -> float:
         return -self.round_up(-value) + 0.0

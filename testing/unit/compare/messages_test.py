@@ -8,7 +8,8 @@ import torch
 from torch import tensor
 
 from devtest import assert_close
-from devtest.compare import engine, scratch
+from devtest.compare import engine
+from devtest.compare.dense import buffers
 from devtest.compare.patterns import find_pattern
 
 
@@ -130,7 +131,7 @@ def mask_of(shape, place):
 )
 def test_patterns_whatever_the_layout_and_tiling(monkeypatch, mask, pattern):
     assert find_pattern(mask) == pattern
-    monkeypatch.setattr(scratch, "TILE", 37)
+    monkeypatch.setattr(buffers, "TILE", 37)
     monkeypatch.setattr(engine, "REGION", 150)
     for order in "CF":
         where = re.search("Where: (.*)", message(mask.astype("f", order), np.zeros(mask.shape, "f")))

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import torch
 
+from devtest.compare.dense.tiles import Tile
+from devtest.compare.dense.verdicts import EXACT_INTEGERS, ROUNDING, same_values
 from devtest.compare.rule import Rule, excess
-from devtest.compare.tiles import Tile
-from devtest.compare.verdicts import EXACT_INTEGERS, ROUNDING, same_values
 from devtest.tensors.formats import SIGNED_OF_SIZE
 from devtest.tensors.groups import integral_types_and, is_integral
 

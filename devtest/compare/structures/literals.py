@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from devtest.compare.reading import to_array, to_lists
+from devtest.compare.dense.reading import to_array, to_lists
+from devtest.compare.dense.tiles import Tile
+from devtest.compare.dense.verdicts import EXACT_INTEGERS, Array
 from devtest.compare.rule import Number
-from devtest.compare.tiles import Tile
-from devtest.compare.verdicts import EXACT_INTEGERS, Array
 from devtest.tensors.formats import FLOAT_FORMATS
 
 MAX_DEPTH = 100

@@ -2,51 +2,21 @@
 
 import enum
 import math
-import time
-from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 import torch
 
-from devtest.compare.measurement import RUN, Measurement
-from devtest.compare.reading import FLOAT16, as_tensor, suits_torch
-from devtest.compare.scratch import Buffers
-from devtest.compare.screen import Screen
-from devtest.compare.tiles import SHORT_ROW, memory_order, padded_like
-from devtest.compare.verdicts import Array
-
-_T = TypeVar("_T")
+from devtest.compare.dense.buffers import Buffers
+from devtest.compare.dense.reading import FLOAT16, as_tensor, suits_torch
+from devtest.compare.dense.tiles import SHORT_ROW, memory_order, padded_like
+from devtest.compare.dense.verdicts import Array
+from devtest.compare.host.screen import RUN, Measurement, Screen
 
 _LEAST_SIZE = 2**17
 # Elements that lie a multiple of this many bytes apart evict each other from the cache.
 _ALIASING = 2**9
 # float32 holds the sum of two integers below this.
 _EXACT_INTEGERS = 2**23
-
-
-class Watch:
-    """Rests the threads once they stall, as they do for milliseconds on a busy machine."""
-
-    def __init__(self) -> None:
-        self._resting_until = 0.0
-        self._has_stalled = False
-
-    def is_ready(self) -> bool:
-        return time.monotonic() >= self._resting_until or torch.get_num_threads() == 1
-
-    def run(self, size_in_bytes: int, work: Callable[..., _T], *arguments: object) -> _T:
-        start = time.monotonic()
-        result = work(*arguments)
-        is_slow = (seconds := time.monotonic() - start) > 1e-3 + size_in_bytes / 4e9
-        # Once may be the first touch of a buffer.
-        if is_slow and self._has_stalled:
-            self._resting_until = start + 100 * seconds
-        self._has_stalled = is_slow
-        return result
-
-
-WATCH = Watch()
 
 
 def are_quicker(size: int, is_half: bool) -> bool:
@@ -62,7 +32,7 @@ def can_screen(actual: Array, expected: Array, screen: Screen) -> bool:
     # The threads may flush subnormals, which only an atol hides, and only from a modest rtol.
     if not (screen.subtracts_integers or (screen.atol and screen.rtol <= 1)):
         return False
-    return suits_torch(actual) and suits_torch(expected) and WATCH.is_ready()
+    return suits_torch(actual) and suits_torch(expected)
 
 
 class Outcome(enum.Enum):

@@ -1,7 +1,6 @@
 """The engine against arithmetic in fractions, at the edge of the tolerance."""
 
 import math
-import types
 from fractions import Fraction
 
 import numpy as np
@@ -13,13 +12,16 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from devtest import assert_close, float8_types, get_all_dtypes, get_all_fp_dtypes, is_integral
-from devtest.compare import device, engine, equality, measurement, scan, scratch, shortcuts, threads, triage
+from devtest.compare import engine
+from devtest.compare.dense import buffers
+from devtest.compare.dense.reading import stored as stored_array
+from devtest.compare.dense.reading import value_dtype
+from devtest.compare.dense.verdicts import Special
+from devtest.compare.device.screen import cleared
+from devtest.compare.host import scan, screen, shortcuts, suspects, threads
+from devtest.compare.host.screen import screen_for
 from devtest.compare.messages import passing_tolerance
-from devtest.compare.reading import stored as stored_array
-from devtest.compare.reading import value_dtype
 from devtest.compare.rule import Rule
-from devtest.compare.screen import screen_for
-from devtest.compare.verdicts import Special
 from devtest.tensors.formats import SIGNED_OF_SIZE, integer_range
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:ComplexHalf")
@@ -142,26 +144,25 @@ def edge_case(seed, dtypes, rule, size):
 @given(st.integers(0, 2**32), PAIRS, RULES)
 def test_each_element_gets_the_exact_verdict_on_every_path(seed, dtypes, rule):
     actual, expected, truth = edge_case(seed, dtypes, rule, 12)
-    on_device = device.cleared(actual, expected, rule).tolist()
+    on_device = cleared(actual, expected, rule).tolist()
     for at, wanted in enumerate(truth):
         if wanted is not None:
             one, other = actual[at : at + 1], expected[at : at + 1]
             assert (engine.find_mismatches(one, other, rule) is None) == wanted
-            assert (engine.survey(one, other, rule) is None) == wanted
+            assert (engine.scan_regions(one, other, rule) is None) == wanted
             assert rule.accepts(*numbers_in(one), *numbers_in(other)) == wanted
             assert wanted or not on_device[at]
 
 
 def take_few_for_many(patch, threaded):
     """Sends a small tensor the ways of a large one."""
-    for module in (scan, triage):
+    for module in (scan, suspects):
         patch.setattr(module, "MANY", 3)
-    for module in (measurement, threads, triage):
+    for module in (screen, threads, suspects):
         patch.setattr(module, "RUN", 4)
-    patch.setattr(measurement, "_FEW_RUNS", 1)
-    patch.setattr(triage, "_BATCH", 6)
-    patch.setattr(threads, "_LEAST_SIZE", 0)
-    patch.setattr(threads.WATCH, "is_ready", lambda: threaded)  # even on a busy machine
+    patch.setattr(screen, "_FEW_RUNS", 1)
+    patch.setattr(suspects, "_BATCH", 6)
+    patch.setattr(threads, "are_quicker", lambda *_: threaded)
 
 
 ORDERS = st.permutations(range(3))
@@ -174,7 +175,7 @@ def test_statistics_are_right_across_tiles_and_regions(seed, dtypes, rule, actua
     actual, expected, truth = edge_case(seed, dtypes, rule, math.prod(shape))
     actual, expected = laid_out(actual.view(shape), actual_order), laid_out(expected.view(shape), expected_order)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scratch, "TILE", 5 + seed % 23)
+        patch.setattr(buffers, "TILE", 5 + seed % 23)
         take_few_for_many(patch, way == "threads")
         for name in ("REGION", "COPIED_REGION"):
             patch.setattr(engine, name, 30 + seed % 90)
@@ -182,7 +183,7 @@ def test_statistics_are_right_across_tiles_and_regions(seed, dtypes, rule, actua
             patch.setattr(engine, "DEVICE_BYTES", 4000)
             patch.setattr(engine, "_share_a_gpu", lambda *_: True)
             patch.setattr(engine, "needs_copy", lambda _: True)
-        found = engine.survey(actual, expected, rule)
+        found = engine.scan_regions(actual, expected, rule)
     assert truth.count(False) <= (found.count if found else 0) <= truth.count(False) + truth.count(None)
     if found is None:
         return
@@ -195,13 +196,13 @@ def test_statistics_are_right_across_tiles_and_regions(seed, dtypes, rule, actua
     for name in ("atol", "rtol"):
         if (needed := passing_tolerance(found, rule, name)) is not None:
             looser = Rule(**{"rtol": rule.rtol, "atol": rule.atol, name: needed}, by_parts=rule.by_parts)
-            assert not getattr(engine.survey(actual, expected, looser), "worst", ())
+            assert not getattr(engine.scan_regions(actual, expected, looser), "worst", ())
 
 
 def passes_on_threads(actual, expected, rule):
     left, right = stored_array(actual), stored_array(expected)
-    screen = screen_for(rule, value_dtype(left), value_dtype(right))
-    return threads.measure(left, right, screen, scratch.Buffers()) is threads.Outcome.PASSED
+    first_pass = screen_for(rule, value_dtype(left), value_dtype(right))
+    return threads.measure(left, right, first_pass, buffers.Buffers()) is threads.Outcome.PASSED
 
 
 THREADED = st.sampled_from([*get_all_fp_dtypes(), torch.int8, torch.int32, torch.int64, torch.uint64])
@@ -220,7 +221,7 @@ def test_torchs_threads_give_each_element_the_exact_verdict(seed, rule, dtype, i
         take_few_for_many(patch, threaded=True)
         for at, wanted in enumerate(truth):
             left[0, 1], right[0, 1] = actual[at], expected[at]
-            assert getattr(engine.survey(left, right, rule), "count", 0) == others + (not wanted)
+            assert getattr(engine.scan_regions(left, right, rule), "count", 0) == others + (not wanted)
 
 
 @pytest.mark.parametrize("scale", [1, 40, 1000])
@@ -238,16 +239,16 @@ def test_torchs_threads_clear_a_rounding_error(scale, order, rows):
 @pytest.mark.parametrize("rule", [Rule(), Rule(0, 100), Rule(0.5, 2**30)], ids=str)
 @pytest.mark.parametrize("threaded", [False, True])
 def test_largely_wrong_integers_get_the_true_count_and_worst(monkeypatch, dtype, rule, threaded):
-    monkeypatch.setattr(scratch, "TILE", 1000)
+    monkeypatch.setattr(buffers, "TILE", 1000)
     take_few_for_many(monkeypatch, threaded)
-    monkeypatch.setattr(triage, "_BATCH", 50)
+    monkeypatch.setattr(suspects, "_BATCH", 50)
     actual, expected = (any_bits(np.random.default_rng(seed), 5000, dtype) for seed in (0, 1))
     past = [
         abs(a - e) - rule.atol - Fraction(rule.rtol) * abs(e)
         for a, e in zip(actual.tolist(), expected.tolist(), strict=True)
     ]
     wrong = sorted((excess for excess in past if excess > 0), reverse=True)
-    found = engine.survey(actual, expected, rule)
+    found = engine.scan_regions(actual, expected, rule)
     assert (found.count if found else 0) == len(wrong)
     indices = [sample.index[0] for sample in found.worst] if found else []
     assert len(set(indices)) == len(indices)
@@ -262,24 +263,6 @@ def test_only_a_small_region_of_a_device_comes_to_the_host(monkeypatch):
     actual = expected.clone()
     actual[69, 9] = actual[71, 0] = 1
     assert engine._regions(actual, expected, Rule()) == [(slice(69, 70), slice(0, 10)), (slice(70, 73), slice(0, 10))]
-
-
-def test_threads_rest_after_two_stalls_in_a_row(monkeypatch):
-    clock = types.SimpleNamespace(monotonic=lambda: now)
-    monkeypatch.setattr(threads, "time", clock)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    watch, now, readiness = threads.Watch(), 0, []
-
-    def work(seconds):
-        nonlocal now
-        now += seconds
-
-    for seconds in (0.0001, 0.01, 0.0001, 0.01, 0.01):
-        watch.run(2**21, work, seconds)
-        readiness.append(watch.is_ready())
-    assert readiness == [True, True, True, True, False]
-    work(1)
-    assert watch.is_ready()
 
 
 def with_broken_operators(self, function, types, args=(), kwargs=None):
@@ -298,8 +281,7 @@ class BrokenFunctions(TorchFunctionMode):
 
 
 @pytest.mark.parametrize("mode", [BrokenDispatch, BrokenFunctions])
-def test_a_mode_under_test_does_not_do_the_comparisons_arithmetic(monkeypatch, mode):
-    monkeypatch.setattr(threads.WATCH, "is_ready", lambda: True)
+def test_a_mode_under_test_does_not_do_the_comparisons_arithmetic(mode):
     actual, expected = torch.zeros(2**18), torch.ones(2**18)
     with mode():
         found = engine.find_mismatches(actual, expected, Rule(1e-3, 1e-5))
@@ -322,8 +304,7 @@ def laid_out(tensor, order):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64, torch.uint8, torch.int64], ids=str)
 @pytest.mark.parametrize("size", [2**11 + 1, 2**13 + 1, 2**17, 2**17 + 1, 2**19 + 3, 2**20 + 8, 2**21 + 5])
 def test_one_wrong_element_is_found_at_each_boundary(monkeypatch, size, dtype):
-    monkeypatch.setattr(threads.WATCH, "is_ready", lambda: True)  # even on a busy machine
-    monkeypatch.setattr(equality, "_UNCACHED_BYTES", 2**20)
+    monkeypatch.setattr(shortcuts, "_UNCACHED_BYTES", 2**20)
     expected = torch.ones(size, dtype=dtype)
     actual = expected.clone()
     rule = Rule(1e-6, 1e-5)
@@ -341,7 +322,7 @@ def test_one_wrong_element_is_found_at_each_boundary(monkeypatch, size, dtype):
 @pytest.mark.parametrize("threaded", [False, True])
 @pytest.mark.parametrize("infinities", [0, 1])
 def test_a_largely_wrong_tensor_gets_the_true_count_and_worst(monkeypatch, spoil, threaded, infinities):
-    monkeypatch.setattr(threads.WATCH, "is_ready", lambda: threaded)
+    monkeypatch.setattr(threads, "are_quicker", lambda *_: threaded)
     expected = torch.randn(400_000, generator=torch.Generator().manual_seed(0))
     actual = spoil(expected)
     actual[-7] = math.inf if infinities else actual[-7]
@@ -360,7 +341,7 @@ def test_a_largely_wrong_tensor_gets_the_true_count_and_worst(monkeypatch, spoil
 @pytest.mark.parametrize("threaded", [False, True])
 @pytest.mark.parametrize("equal_nan", [False, True])
 def test_many_nans_and_infinities_are_counted_by_kind(monkeypatch, threaded, equal_nan):
-    monkeypatch.setattr(threads.WATCH, "is_ready", lambda: threaded)
+    monkeypatch.setattr(threads, "are_quicker", lambda *_: threaded)
     kinds = torch.tensor([math.nan, math.inf, -math.inf, 3e38, -3e38, 1])
     actual, expected = torch.cartesian_prod(kinds, kinds).repeat(5000, 1).T
     found = engine.find_mismatches(actual, expected, Rule(1e-3, 1e-5, equal_nan))
@@ -377,4 +358,4 @@ def test_float8_with_the_same_bits_still_fails_on_a_nan(dtype):
     nans = int(every.float().isnan().sum())
     assert engine.find_mismatches(every, every.clone(), Rule()).count == nans
     assert engine.find_mismatches(every, every.clone(), Rule(equal_nan=True)) is None
-    assert sum(not shortcuts.passes_at_a_glance(one, one, Rule()) for one in every.split(1)) == nans
+    assert sum(not shortcuts.passes_quickly(one, one, Rule()) for one in every.split(1)) == nans

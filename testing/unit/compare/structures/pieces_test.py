@@ -11,9 +11,10 @@ import torch
 from torch.profiler import profile
 
 from devtest import assert_close
-from devtest.compare import assert_equal, engine, leaves, nested, sparse, sparse_entries, tensor_pairs
-from devtest.compare.reading import SPARSE_LAYOUTS
+from devtest.compare import assert_equal, engine
+from devtest.compare.dense.reading import SPARSE_LAYOUTS
 from devtest.compare.rule import Rule
+from devtest.compare.structures import leaves, nested, sparse, sparse_entries, tensors
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -161,7 +162,7 @@ def test_no_allocation_grows_with_the_input(monkeypatch, pack):
 
 
 def use_regions_of(size, monkeypatch):
-    for module in (engine, leaves, sparse, tensor_pairs):
+    for module in (engine, leaves, sparse, tensors):
         monkeypatch.setattr(module, "COPIED_REGION", size)
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from devtest.compare.containers import are_plainly_equal, compare_nested
 from devtest.compare.options import Options
 from devtest.compare.rule import EqualNan
-from devtest.compare.surroundings import undisturbed
-from devtest.compare.tensor_pairs import compare_tensors
+from devtest.compare.structures.containers import are_plainly_equal, compare_nested
+from devtest.compare.structures.tensors import compare_tensors
+from devtest.compare.torch_modes import without_modes
 
 Message = str | Callable[[str], str] | None
 
@@ -130,7 +130,7 @@ def _plain(amount: Any) -> Any:
     return amount.item() if hasattr(amount, "item") else amount
 
 
-@undisturbed
+@without_modes
 def _compare(actual: Any, expected: Any, options: Options) -> str | None:
     if type(actual) is torch.Tensor and type(expected) is torch.Tensor:
         return compare_tensors(actual, expected, options)

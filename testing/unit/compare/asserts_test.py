@@ -1,4 +1,4 @@
-"""What passes, what fails and what is refused at each of the three doors."""
+"""What passes, what fails and what is refused at each of the three assertions."""
 
 import collections
 import dataclasses
@@ -74,15 +74,15 @@ def loosely_equal(actual, expected, **options):
     assert_equal(actual, expected, exact_dtype=False, **options)
 
 
-def expect(outcome, door, *arguments, **options):
+def expect(outcome, assertion, *arguments, **options):
     if outcome is PASSES:
-        door(*arguments, **options)
+        assertion(*arguments, **options)
     else:
         with pytest.raises(outcome):
-            door(*arguments, **options)
+            assertion(*arguments, **options)
 
 
-EVERY_DOOR = [
+EVERY_ASSERTION = [
     (FAILS, tensor([2**40 + 1000]), tensor([2**40]), {"rtol": 0, "atol": 1}),
     (PASSES, tensor([2**24 + 3]), tensor([2**24 + 2]), {"rtol": 0, "atol": 1}),
     (FAILS, tensor([2049]), half(2048), EXACT),
@@ -196,10 +196,10 @@ def numbered(rows):
     return pytest.mark.parametrize(("outcome", "actual", "expected", "options"), rows, ids=map(str, range(len(rows))))
 
 
-@pytest.mark.parametrize("door", [loosely_close, loosely_equal, assert_allclose])
-@numbered(EVERY_DOOR)
-def test_every_door(door, outcome, actual, expected, options):
-    expect(outcome, door, actual, expected, **options)
+@pytest.mark.parametrize("assertion", [loosely_close, loosely_equal, assert_allclose])
+@numbered(EVERY_ASSERTION)
+def test_every_assertion(assertion, outcome, actual, expected, options):
+    expect(outcome, assertion, actual, expected, **options)
 
 
 @numbered(

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from devtest.compare.measurement import RUN, Measurement
+from devtest.compare.dense.summary import Summary
+from devtest.compare.dense.tiles import Order, inverse, unravel
+from devtest.compare.dense.verdicts import Array, same_values, special_kinds
+from devtest.compare.host.screen import RUN, Measurement, shrunk
 from devtest.compare.mismatches import TIE, WORST, Index, Sample
 from devtest.compare.rule import Number
-from devtest.compare.screen import shrunk
-from devtest.compare.tally import Tally
-from devtest.compare.tiles import Order, inverse, unravel
-from devtest.compare.verdicts import Array, same_values, special_kinds
 
 # Sorting out more suspects than this costs less than judging them all.
 MANY = 2**12
@@ -19,14 +18,14 @@ MANY = 2**12
 _BATCH = 2**15
 
 
-class Triage:
+class Suspects:
     """Axis `i` of the tile is axis `order[i]` of the tensor, and starts at `corner[i]`. Masks and positions are flat.
 
-    Both ways through it tell the tally of every mismatch, and return their number.
+    Both ways through it tell the summary of every mismatch, and return their number.
     """
 
-    def __init__(self, actual: Array, expected: Array, corner: Sequence[int], order: Order, tally: Tally) -> None:
-        self._actual, self._expected, self._corner, self._tally = actual, expected, corner, tally
+    def __init__(self, actual: Array, expected: Array, corner: Sequence[int], order: Order, summary: Summary) -> None:
+        self._actual, self._expected, self._corner, self._summary = actual, expected, corner, summary
         self._back = inverse(order)
 
     def judge_all(self, suspect: Array) -> int:
@@ -44,20 +43,20 @@ class Triage:
             self._rank(measured)
         actual, expected = self._actual, self._expected
         if count - known > MANY:
-            same = same_values(actual, expected, self._tally.rule)
+            same = same_values(actual, expected, self._summary.rule)
             suspect &= ~same.reshape(-1)
             count = int(np.count_nonzero(suspect))
             if not measured.is_finite and count > known:
                 ordinary = same | (np.isfinite(actual) & np.isfinite(expected))
                 special = special_kinds(actual, expected, ordinary).reshape(-1)
-                self._tally.add_specials(special, self._sample)
+                self._summary.add_specials(special, self._sample)
                 wrong |= special > 0
         return self._judge_many(suspect, count, np.greater(suspect, wrong, wrong) if count > known else None)
 
     def _judge_few(self, positions: Array) -> int:
         """Their mask spans only the box around them."""
         if len(positions):
-            positions = positions[self._tally.judge(*self._gathered(positions))]
+            positions = positions[self._summary.judge(*self._gathered(positions))]
         if len(positions):
             places = np.array(np.unravel_index(positions, self._actual.shape))
             first, last = places.min(1), places.max(1)
@@ -69,7 +68,7 @@ class Triage:
     def _judge_many(self, suspect: Array, count: int, doubts: Array | None) -> int:
         """Of the `count` suspects, those outside `doubts` are known to be wrong."""
         for positions in () if doubts is None else _batches(doubts):
-            suspect[positions] = verdicts = self._tally.judge(*self._gathered(positions))
+            suspect[positions] = verdicts = self._summary.judge(*self._gathered(positions))
             count -= len(positions) - int(np.count_nonzero(verdicts))
         if count:
             mask = suspect.reshape(self._actual.shape)
@@ -78,7 +77,7 @@ class Triage:
 
     def _report(self, mask: Array, first: Sequence[int], count: int, other_than: Callable[[Number], Array]) -> None:
         """`mask` starts at `first` in the tile."""
-        self._tally.count(mask.transpose(self._back), self._index(first), count, other_than)
+        self._summary.count(mask.transpose(self._back), self._index(first), count, other_than)
 
     def _rank(self, measured: Measurement) -> None:
         """First the likely leaders set the records. Then come any others whose measured errors still beat those."""
@@ -90,18 +89,19 @@ class Triage:
         leaders = [start + np.flatnonzero(past[start : start + RUN] >= least_peak) for start in starts]
         # Nothing beats an error where zero is expected.
         relative, at = measured.relative() if relative_bar < math.inf else (past, 0)
-        leaders += [np.array([at])] * (relative.item(at) > relative_bar)
+        if relative.item(at) > relative_bar:
+            leaders.append(np.array([at]))
         if not leaders:
             return
-        self._tally.rank(*self._gathered(np.sort(np.concatenate(leaders))))
+        self._summary.rank(*self._gathered(np.sort(np.concatenate(leaders))))
         bar, relative_bar = self._bars(past)
         if least_peak > bar or relative.item(at) > relative_bar:
             for positions in _batches((past > bar) | (relative > relative_bar)):
-                self._tally.rank(*self._gathered(positions))
+                self._summary.rank(*self._gathered(positions))
 
     def _bars(self, like: Array) -> list[float]:
         """The measured excess and relative excess up to which an element at most ties with the records."""
-        records = self._tally.records
+        records = self._summary.records
         return [shrunk(record * (1 + TIE), like.dtype).item() if record < math.inf else record for record in records]
 
     def _gathered(self, positions: Array) -> tuple[Array, Array, Callable[[int], Sample]]:

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 import torch
 
-from devtest.compare.reading import FLOAT32, Dense, stored, to_array
-from devtest.compare.tiles import Tile
-from devtest.compare.verdicts import Array
+from devtest.compare.dense.reading import FLOAT32, Dense, stored, to_array
+from devtest.compare.dense.tiles import Tile
+from devtest.compare.dense.verdicts import Array
 
 QUANTIZED_STORAGE = {torch.qint8: torch.int8, torch.qint32: torch.int32} | dict.fromkeys(
     (torch.quint8, torch.quint4x2, torch.quint2x4), torch.uint8

@@ -20,7 +20,7 @@ _LEAST_FLOAT = 5e-324
 
 
 class Special(enum.IntEnum):
-    """Mismatches that no tolerance can mend."""
+    """Mismatches that no tolerance can mend. The first two are bits, and the third is both."""
 
     NAN_IN_ACTUAL = 1
     NAN_IN_EXPECTED = 2
@@ -104,10 +104,8 @@ def greatest_ratio(ratios: Array) -> int:
 
 def special_kinds(actual: Array, expected: Array, ordinary: Array) -> Array:
     """The `Special` of each element, or 0 for the `ordinary` ones."""
-    nans: Array = (actual != actual).view(np.uint8) + (expected != expected).view(np.uint8) * np.uint8(2)
-    nans += (nans == 0).view(np.uint8) * np.uint8(Special.INFINITY)
-    nans *= (~ordinary).view(np.uint8)
-    return nans
+    nans = (actual != actual).view(np.uint8) | (expected != expected).view(np.uint8) << 1
+    return np.where(ordinary, np.uint8(0), np.where(nans, nans, np.uint8(Special.INFINITY)))
 
 
 def _errors(actual: Array, expected: Array) -> tuple[Array, Array]:
@@ -149,7 +147,7 @@ def _split(values: Array, wide: type) -> tuple[Array, Array | None]:
     """A copy in `wide`, and the low bits of the integers that it cannot hold."""
     if fits_float64(values):
         return values.astype(wide), None
-    rest = (values & values.dtype.type(0x7FF)) * (np.abs(values.astype(np.float64)) >= EXACT_INTEGERS)
+    rest = np.where(np.abs(values.astype(np.float64)) >= EXACT_INTEGERS, values & values.dtype.type(0x7FF), 0)
     return (values - rest).astype(wide), rest.astype(np.float64)
 
 

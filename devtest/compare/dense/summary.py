@@ -7,15 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from devtest.compare.dense.verdicts import Array, Special, greatest_ratio, judge
 from devtest.compare.mismatches import WORST, Mismatches, Sample, SpecialMismatches
 from devtest.compare.patterns import Locator
 from devtest.compare.rule import Number, Rule
-from devtest.compare.verdicts import Array, Special, greatest_ratio, judge
 
 _SampleAt = Callable[[int], Sample]
 
 
-class Tally:
+class Summary:
     """Every mismatch goes to `count`. Those that may be special or among the worst go to `judge` or `rank` first."""
 
     def __init__(self, shape: Sequence[int], rule: Rule) -> None:

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
+from devtest.compare.dense.tiles import unravel
 from devtest.compare.engine import COPIED_REGION, find_mismatches
 from devtest.compare.mismatches import Index, Mismatches
 from devtest.compare.rule import Rule
-from devtest.compare.tiles import unravel
 
 Components = Sequence[torch.Tensor]
 

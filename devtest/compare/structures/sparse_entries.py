@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from devtest.compare.dense.reading import to_array
+from devtest.compare.dense.tiles import Tile, extents_of, ravel, tiles, unravel
+from devtest.compare.dense.verdicts import Array
 from devtest.compare.mismatches import Index
-from devtest.compare.reading import to_array
-from devtest.compare.tiles import Tile, extents_of, ravel, tiles, unravel
-from devtest.compare.verdicts import Array
 
 # How many keys, or values, are worked on at once.
 PART = 2**16

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from devtest.compare.scratch import Buffers
-from devtest.compare.verdicts import Array
+from devtest.compare.dense.buffers import Buffers
+from devtest.compare.dense.verdicts import Array
 from devtest.tensors.formats import FLOAT_FORMATS, dtype_name
 from devtest.tensors.groups import numpy_to_torch_dtype_dict
 

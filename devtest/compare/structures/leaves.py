@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from devtest.compare import literals
+from devtest.compare.dense.packed import QUANTIZED_STORAGE, Packed
+from devtest.compare.dense.reading import MAX_DIMENSIONS, Dense, dtype_of, to_lists
+from devtest.compare.dense.tiles import Tile, extents_of, unravel
+from devtest.compare.dense.verdicts import Array
 from devtest.compare.engine import COPIED_REGION, find_mismatches
 from devtest.compare.mismatches import Mismatches, Sample
 from devtest.compare.options import Dtypes, Options
-from devtest.compare.reading import MAX_DIMENSIONS, Dense, dtype_of, to_lists
 from devtest.compare.rule import Number, Rule
-from devtest.compare.tensor_pairs import (
+from devtest.compare.structures import literals
+from devtest.compare.structures.tensors import (
     check_holds_values,
     compare_tensors,
     densified,
@@ -25,9 +28,6 @@ from devtest.compare.tensor_pairs import (
     is_meta,
     readable,
 )
-from devtest.compare.tiles import Tile, extents_of, unravel
-from devtest.compare.unpacking import QUANTIZED_STORAGE, Packed
-from devtest.compare.verdicts import Array
 
 # What is wrong. A function puts off the wording, which a long list of bad numbers would mostly not show.
 Problem = str | Callable[[], str] | None
@@ -57,7 +57,7 @@ def compare_leaves(actual: Any, expected: Any, options: Options) -> Problem:
 
 
 def _compare_numbers(actual: Number, expected: Number, options: Options) -> Problem:
-    if options.door == "close" and options.check_dtype and type(actual) is not type(expected):
+    if options.assertion == "close" and options.check_dtype and type(actual) is not type(expected):
         return differs("type", type(actual).__name__, type(expected).__name__)
     if actual == expected:
         return None
@@ -65,7 +65,7 @@ def _compare_numbers(actual: Number, expected: Number, options: Options) -> Prob
     if torch.bool in dtypes:
         return f"Booleans mismatch: {_show(actual)} is not {_show(expected)}"
     # As in PyTorch, a Python float has float64's tolerances in assert_close alone.
-    left, right = dtypes if options.door == "close" else (_SINGLE_PRECISION.get(dtype, dtype) for dtype in dtypes)
+    left, right = dtypes if options.assertion == "close" else (_SINGLE_PRECISION.get(dtype, dtype) for dtype in dtypes)
     return _judge_numbers(actual, expected, options.rule(left, right), dtypes)
 
 
@@ -89,7 +89,7 @@ def _compare_with_literal(tensor: Dense, literal: Any, tensor_is_actual: bool, o
         return differs("is_meta", *in_order(True, False))
     dtype, shape, size = dtype_of(tensor), tuple(tensor.shape), math.prod(tensor.shape)
     check_holds_values(dtype, torch.float64)
-    if options.door == "equal" and size and not literals.is_sequence(literal):
+    if options.assertion == "equal" and size and not literals.is_sequence(literal):
         if size > 1:
             raise ValueError(f"only a tensor of one element compares with a number, but this one has shape {shape}")
         number, other = literals.to_number(densified(tensor)), literals.to_number(literal)
@@ -102,7 +102,7 @@ def _compare_with_literal(tensor: Dense, literal: Any, tensor_is_actual: bool, o
         numbers = literals.flatten(literal, shape, region)
         if numbers is None or len(shape) >= MAX_DIMENSIONS or (values := literals.to_exact_array(numbers)) is None:
             raise _NoArrayError
-        values = values if options.door == "close" else literals.rounded_to(dtype, values, numbers)
+        values = values if options.assertion == "close" else literals.rounded_to(dtype, values, numbers)
         return values.reshape(extents_of(region, shape))
 
     try:
@@ -137,7 +137,7 @@ def _compare_objects(actual: Any, expected: Any, options: Options) -> Problem:
     actual, expected = (
         literals.to_number(x) if isinstance(x, np.generic) and literals.is_number(x) else x for x in (actual, expected)
     )
-    if options.door != "equal" and not _have_equality(actual, expected):
+    if options.assertion != "equal" and not _have_equality(actual, expected):
         raise TypeError(f"cannot compare a {type(actual).__name__} with a {type(expected).__name__} by value")
     if any(isinstance(value, (*TENSORS, np.generic)) for value in (actual, expected)):
         # Their own == would broadcast, so only the other side is asked: it may be a matcher such as mock.ANY.

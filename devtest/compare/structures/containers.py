@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch.utils.data import Subset
 
-from devtest.compare.leaves import TENSORS, Problem, compare_leaves
-from devtest.compare.literals import MAX_DEPTH, is_sequence, too_deep
+from devtest.compare.dense.reading import has_torch_dtype, to_lists
 from devtest.compare.options import Options
-from devtest.compare.reading import has_torch_dtype, to_lists
-from devtest.compare.tensor_pairs import densified, differs, is_meta
+from devtest.compare.structures.leaves import TENSORS, Problem, compare_leaves
+from devtest.compare.structures.literals import MAX_DEPTH, is_sequence, too_deep
+from devtest.compare.structures.tensors import densified, differs, is_meta
 
 # Bad leaves past the first few are only named, and past many more only counted.
 _EXPLAINED, _NAMED = 10, 1000
@@ -57,7 +57,7 @@ def compare_nested(actual: Any, expected: Any, options: Options) -> str | None:
         else:
             parts += [text, f"The failure occurred for item {_spell(path)}"] if path else [text]
     if rest := failures[_EXPLAINED:]:
-        unnamed = f", and {len(rest) - _NAMED} more" * (len(rest) > _NAMED)
+        unnamed = f", and {len(rest) - _NAMED} more" if len(rest) > _NAMED else ""
         parts.append(f"Also different: {', '.join(_spell(path) for path, _ in rest[:_NAMED])}{unnamed}")
     return "\n\n".join(parts)
 
@@ -128,7 +128,7 @@ def _as_array(value: Any, options: Options) -> Any:
     if isinstance(value, np.matrix):  # which stays two-dimensional whatever is done to it
         return np.asarray(value)
     is_array_like = hasattr(type(value), "__array__") and not isinstance(value, (*TENSORS, np.generic))
-    return np.asarray(value) if is_array_like and options.door != "equal" else value
+    return np.asarray(value) if is_array_like and options.assertion != "equal" else value
 
 
 def _holds_objects(value: object) -> bool:

@@ -1,4 +1,4 @@
-"""Suspends what a test may have switched on around a comparison, and what would change its verdict."""
+"""Suspends the modes of torch and of the CPU that would change a comparison's verdict."""
 
 import contextlib
 import functools
@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 _LEAST_NORMAL = sys.float_info.min
 
 
-def undisturbed(compare: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def without_modes(compare: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """A mode is often the thing under test, so it must not do the arithmetic. And after `set_flush_denormal(True)`,
     or a library built with fast math, the CPU takes a subnormal for zero.
     """

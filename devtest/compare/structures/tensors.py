@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
-from devtest.compare.engine import COPIED_REGION, find_mismatches, survey
+from devtest.compare.dense.packed import Packed
+from devtest.compare.dense.reading import READABLE, SPARSE_LAYOUTS, Dense, dtype_of, strides_of
+from devtest.compare.engine import COPIED_REGION, find_mismatches, scan_regions
+from devtest.compare.host.shortcuts import passes_quickly
 from devtest.compare.mismatches import Mismatches
 from devtest.compare.options import Dtypes, Options
-from devtest.compare.reading import READABLE, SPARSE_LAYOUTS, Dense, dtype_of, strides_of
 from devtest.compare.rule import Rule
-from devtest.compare.shortcuts import passes_at_a_glance
-from devtest.compare.unpacking import Packed
 from devtest.tensors.groups import is_quantized
 
 _CPU = torch.device("cpu")
@@ -22,9 +22,9 @@ def compare_tensors(actual: Dense, expected: Dense, options: Options) -> str | N
     if type(actual) is torch.Tensor and type(expected) is torch.Tensor and _are_alike(actual, expected, options):
         dtypes = (actual.dtype, actual.dtype)
         rule = options.rule(*dtypes)
-        if passes_at_a_glance(actual, expected, rule):
+        if passes_quickly(actual, expected, rule):
             return None
-        return explain(survey(actual, expected, rule), rule, dtypes, actual.shape, options)
+        return explain(scan_regions(actual, expected, rule), rule, dtypes, actual.shape, options)
 
     if not options.allow_subclasses and type(actual) is not type(expected):
         raise TypeError(f"allow_subclasses=False needs one type, but got {type(actual)} and {type(expected)}")
@@ -42,7 +42,7 @@ def compare_tensors(actual: Dense, expected: Dense, options: Options) -> str | N
         if actual.is_nested:
             return _compare_nested(actual, expected, rule, options)
         if actual.layout in SPARSE_LAYOUTS and expected.layout in SPARSE_LAYOUTS:
-            from devtest.compare.sparse import find_sparse_mismatches
+            from devtest.compare.structures.sparse import find_sparse_mismatches
 
             return explain(find_sparse_mismatches(actual, expected, rule), rule, dtypes, actual.shape, options)
     found = find_mismatches(readable(actual), readable(expected), rule)
@@ -80,7 +80,7 @@ def is_meta(values: Dense) -> bool:
 def densified(values: Dense) -> Dense:
     if not isinstance(values, torch.Tensor) or values.layout == torch.strided:
         return values
-    from devtest.compare.sparse import to_dense
+    from devtest.compare.structures.sparse import to_dense
 
     return to_dense(values)
 
@@ -88,7 +88,7 @@ def densified(values: Dense) -> Dense:
 def readable(values: Dense) -> Dense | Packed:
     """As `densified`, but a large sparse tensor waits for the engine's regions."""
     if isinstance(values, torch.Tensor) and values.layout in SPARSE_LAYOUTS and values.numel() > COPIED_REGION:
-        from devtest.compare.sparse import by_regions
+        from devtest.compare.structures.sparse import by_regions
 
         return by_regions(values)
     return densified(values)
@@ -122,7 +122,7 @@ def _attributes(values: Dense, options: Options) -> dict[str, object]:
         found["shape"] = torch.Size(values.shape)
     elif tensor is not None:
         found["dim()"], found["size(0)"] = tensor.dim(), tensor.size(0)
-    if options.door != "allclose":
+    if options.assertion != "allclose":
         found["is_quantized"] = tensor is not None and tensor.is_quantized
         if tensor is not None and tensor.is_quantized:
             found["qscheme()"] = tensor.qscheme()
@@ -141,7 +141,7 @@ def _attributes(values: Dense, options: Options) -> dict[str, object]:
 
 
 def _compare_nested(actual: torch.Tensor, expected: torch.Tensor, rule: Rule, options: Options) -> str | None:
-    from devtest.compare.nested import find_nested_mismatches
+    from devtest.compare.structures.nested import find_nested_mismatches
 
     left, right = actual.detach().unbind(), expected.detach().unbind()
     for number, (one, other) in enumerate(zip(left, right, strict=True)):

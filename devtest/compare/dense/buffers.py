@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from devtest.compare.verdicts import Array
+from devtest.compare.dense.verdicts import Array
 
 # Elements per tile: the screen's arrays then stay in the cache, and its calls cost little beside their work.
 TILE = 2**17

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from devtest.compare.scratch import CACHE_LINE, Buffers
-from devtest.compare.verdicts import Array
+from devtest.compare.dense.buffers import CACHE_LINE, Buffers
+from devtest.compare.dense.verdicts import Array
 
 Tile = tuple[slice, ...]
 Order = tuple[int, ...]

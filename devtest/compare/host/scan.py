@@ -1,17 +1,18 @@
-"""Takes a comparison tile by tile: a screen clears what it can, and the rest goes to triage."""
+"""Takes a comparison tile by tile: a fast pass flags what might be wrong, and only that is judged exactly."""
 
 import numpy as np
 
-from devtest.compare import scratch, threads
-from devtest.compare.equality import same_arrays
+from devtest.compare.dense import buffers
+from devtest.compare.dense.reading import value_dtype, widened
+from devtest.compare.dense.summary import Summary
+from devtest.compare.dense.tiles import Order, memory_order, rearranged, tiles, working_order
+from devtest.compare.dense.verdicts import Array
+from devtest.compare.host import threads
+from devtest.compare.host.screen import EQUALITY, Screen, screen_for
+from devtest.compare.host.shortcuts import same_arrays
+from devtest.compare.host.suspects import MANY, Suspects
 from devtest.compare.mismatches import Index, Mismatches
-from devtest.compare.reading import value_dtype, widened
 from devtest.compare.rule import Rule
-from devtest.compare.screen import EQUALITY, Screen, screen_for
-from devtest.compare.tally import Tally
-from devtest.compare.tiles import Order, memory_order, rearranged, tiles, working_order
-from devtest.compare.triage import MANY, Triage
-from devtest.compare.verdicts import Array
 
 # The screen goes back to its cheapest test after this many tiles, in case the need for more was local.
 _RETRY = 16
@@ -23,8 +24,8 @@ class Scan:
     def __init__(self, shape: Index, rule: Rule) -> None:
         self._shape = shape
         self._rule = rule
-        self._buffers = scratch.borrow()
-        self._tally: Tally | None = None
+        self._buffers = buffers.borrow()
+        self._summary: Summary | None = None
         self._effort = EQUALITY
         self._tiles_seen = 0
         self._is_largely_wrong = False
@@ -38,7 +39,7 @@ class Scan:
             return
         straight = tuple(range(actual.ndim))
         left_order, right_order = _crosswise_order(actual), _crosswise_order(expected)
-        for tile in tiles(actual.shape, scratch.TILE, straight, left_order or right_order or straight):
+        for tile in tiles(actual.shape, buffers.TILE, straight, left_order or right_order or straight):
             left = self._ready(actual[tile], left_order, "actual")
             right = self._ready(expected[tile], right_order, "expected")
             start = [first + cut.start for first, cut in zip(corner, tile, strict=True)]
@@ -48,11 +49,10 @@ class Scan:
         """Takes the region as one tile. False if the threads decline it."""
         if screen.subtracts_integers and same_arrays(actual, expected):  # which costs less than making them floats
             return True
-        size = 2 * actual.size * screen.work.itemsize
-        measured = threads.WATCH.run(size, threads.measure, actual, expected, screen, self._buffers)
+        measured = threads.measure(actual, expected, screen, self._buffers)
         if not isinstance(measured, threads.Outcome):
             left, right = widened(actual, self._buffers, "actual"), widened(expected, self._buffers, "expected")
-            self._triage(left, right, corner, order).sort_out(measured)
+            self._suspects(left, right, corner, order).sort_out(measured)
         return measured is not threads.Outcome.DECLINED
 
     def _ready(self, tile: Array, crosswise: Order | None, name: str) -> Array:
@@ -66,10 +66,10 @@ class Scan:
                 return
             suspect = np.logical_not(cleared).reshape(-1)
             if np.count_nonzero(suspect) <= MANY or not screen.can_measure(actual, expected):
-                self._triage(actual, expected, corner, order).judge_all(suspect)
+                self._suspects(actual, expected, corner, order).judge_all(suspect)
                 return
         measured = screen.measure(actual, expected, self._buffers)
-        self._is_largely_wrong = self._triage(actual, expected, corner, order).sort_out(measured) > MANY
+        self._is_largely_wrong = self._suspects(actual, expected, corner, order).sort_out(measured) > MANY
 
     def _look(self, screen: Screen, actual: Array, expected: Array) -> Array | None:
         self._tiles_seen += 1
@@ -79,13 +79,13 @@ class Scan:
             self._effort = effort
         return cleared
 
-    def _triage(self, actual: Array, expected: Array, corner: list[int], order: Order) -> Triage:
-        self._tally = self._tally or Tally(self._shape, self._rule)
-        return Triage(actual, expected, corner, order, self._tally)
+    def _suspects(self, actual: Array, expected: Array, corner: list[int], order: Order) -> Suspects:
+        self._summary = self._summary or Summary(self._shape, self._rule)
+        return Suspects(actual, expected, corner, order, self._summary)
 
     def finish(self) -> Mismatches | None:
         self._buffers.give_back()
-        return self._tally.result() if self._tally else None
+        return self._summary.result() if self._summary else None
 
 
 def _crosswise_order(values: Array) -> Order | None:

@@ -7,14 +7,20 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
+from devtest.compare.dense.packed import Packed
+from devtest.compare.dense.reading import SPARSE_LAYOUTS
+from devtest.compare.dense.tiles import Tile, extents_of, ravel, unravel
+from devtest.compare.dense.verdicts import Array
 from devtest.compare.engine import COPIED_REGION, find_mismatches
 from devtest.compare.mismatches import Index, Mismatches
-from devtest.compare.reading import SPARSE_LAYOUTS
 from devtest.compare.rule import Rule
-from devtest.compare.sparse_entries import Entries, is_finite, is_in_order, store_the_same_places, stored_values
-from devtest.compare.tiles import Tile, extents_of, ravel, unravel
-from devtest.compare.unpacking import Packed
-from devtest.compare.verdicts import Array
+from devtest.compare.structures.sparse_entries import (
+    Entries,
+    is_finite,
+    is_in_order,
+    store_the_same_places,
+    stored_values,
+)
 
 
 def find_sparse_mismatches(actual: torch.Tensor, expected: torch.Tensor, rule: Rule) -> Mismatches | None:

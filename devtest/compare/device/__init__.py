@@ -1,0 +1,1 @@
+"""Compares dense tensors on the accelerator that holds them."""

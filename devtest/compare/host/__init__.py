@@ -1,0 +1,1 @@
+"""Compares dense values in the CPU's memory, with numpy and torch's threads."""
