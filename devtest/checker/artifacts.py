@@ -10,8 +10,8 @@ import torch
 
 from devtest import this_process
 from devtest.checker.call import Call, leaves
-from devtest.checker.distances import wide
-from devtest.checker.prober import Probe
+from devtest.checker.elements import wide
+from devtest.checker.execution.harness import Trial
 from devtest.checker.specs import Algorithm, InOut, Input, Output, Workspace
 from devtest.settings import UsageError
 
@@ -22,7 +22,7 @@ _STORABLE = (type(None), bool, int, float, complex, str, bytes, torch.dtype, tor
 _PICTURE_SIDE = 512
 
 
-def save(root: Path, title: str, message: str, call: Call, probe: Probe, seed: int) -> tuple[Path | None, str]:
+def save(root: Path, title: str, message: str, call: Call, trial: Trial, seed: int) -> tuple[Path | None, str]:
     """Returns the new folder and a line about it. Whatever goes wrong here is only told, since the bug matters more."""
     test = (
         this_process.running_case or os.environ.get("PYTEST_CURRENT_TEST", "").rpartition("::")[2].rpartition(" (")[0]
@@ -33,9 +33,9 @@ def save(root: Path, title: str, message: str, call: Call, probe: Probe, seed: i
     try:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / MESSAGE_FILE).write_text(message + "\n", encoding="utf-8", errors="replace")
-        torch.save(_record(call, probe, seed), folder / INPUTS_FILE)
+        torch.save(_record(call, trial, seed), folder / INPUTS_FILE)
         saved.append(INPUTS_FILE)
-        if _draw(probe, folder / PICTURE_FILE):
+        if _draw(trial, folder / PICTURE_FILE):
             saved.append(PICTURE_FILE)
         problem = ""
     except Exception as error:
@@ -44,15 +44,15 @@ def save(root: Path, title: str, message: str, call: Call, probe: Probe, seed: i
         return None, f"nothing ({problem})"
     # Bazel moves the folder out of the sandbox when the test ends.
     place = re.sub(r".*/bazel-out/[^/]+/testlogs/", "bazel-testlogs/", str(folder))
-    return folder, f"{' and '.join(saved)} in {place}{f' (no picture: {problem})' * bool(problem)}"
+    return folder, f"{' and '.join(saved)} in {place}{f' (no picture: {problem})' if problem else ''}"
 
 
-def _record(call: Call, probe: Probe, seed: int) -> dict[str, Any]:
+def _record(call: Call, trial: Trial, seed: int) -> dict[str, Any]:
     arguments: dict[str, dict[str, Any]] = {}
     for name, value in call.arguments.items():
         if isinstance(value, Input):
             kind = "InOut" if isinstance(value, InOut) else "Input"
-            entry = {"kind": kind, "data": probe.case.inputs[name], "requires_grad": value.requires_grad}
+            entry = {"kind": kind, "data": trial.draw.inputs[name], "requires_grad": value.requires_grad}
         elif isinstance(value, Output):
             entry = {"kind": "Output", "shape": value.shape, "dtype": value.dtype, "defined": value.defined}
         elif isinstance(value, Workspace):
@@ -66,16 +66,16 @@ def _record(call: Call, probe: Probe, seed: int) -> dict[str, Any]:
         else:
             entry = {"kind": "not saved", "type": type(value).__name__}
         arguments[name] = entry | ({"layouts": value.layouts} if isinstance(value, Input | Output) else {})
-    upstream = {name: probe.case.inputs[name] for name in probe.case.inputs if name not in call.inputs}
+    upstream = {name: trial.draw.inputs[name] for name in trial.draw.inputs if name not in call.inputs}
     return {
         "format": FORMAT,
         "version": VERSION,
         "seed": seed,
-        "probe": str(probe),
+        "probe": str(trial),
         "arguments": arguments,
         "upstream": upstream,
-        "actual": dict(probe.outcome.outputs),
-        "expected": dict(probe.case.expected),
+        "actual": dict(trial.outcome.outputs),
+        "expected": dict(trial.draw.expected),
     }
 
 
@@ -121,19 +121,19 @@ def _argument(argument: str, /, kind: str, **fields: Any) -> Any:
     raise UsageError(f"{argument} is a {fields['type']}, which was not saved: call load_inputs(path, {argument}=...).")
 
 
-def _draw(probe: Probe, file: Path) -> bool:
+def _draw(trial: Trial, file: Path) -> bool:
     """The last axis runs across and the others down. Wrong elements are red; the rest are darker for larger errors."""
-    if probe.mismatch is None or (expected := probe.case.expected.get(probe.mismatch.output)) is None:
+    if trial.mismatch is None or (expected := trial.draw.expected.get(trial.mismatch.output)) is None:
         return False
-    actual = probe.outcome.outputs[probe.mismatch.output]
+    actual = trial.outcome.outputs[trial.mismatch.output]
     if actual.shape != expected.shape:
         return False
     from PIL import Image
 
     errors = (wide(actual) - wide(expected)).abs().nan_to_num(0, 0).view(-1)
     wrong = torch.zeros_like(errors)
-    if probe.mismatch.wrong is not None:
-        wrong[probe.mismatch.wrong] = 1
+    if trial.mismatch.wrong is not None:
+        wrong[trial.mismatch.wrong] = 1
     errors = errors.masked_fill(wrong > 0, 0)
     planes = torch.stack([errors / errors.max().clamp_min(1e-300), wrong]).view(2, -1, (actual.shape or [1])[-1])
     # Pooling by maximum keeps one wrong element among millions in sight.

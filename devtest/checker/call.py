@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,21 +11,15 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from devtest.checker.allocation import copy_of
 from devtest.checker.specs import Algorithm, InOut, Input, Output, TensorSpec
 from devtest.settings import UsageError
-from devtest.tensors import is_integral
 
 Tensors = Mapping[str, torch.Tensor]
 GRAD = ".grad"
 
 
-def widened(tensor: torch.Tensor) -> torch.Tensor:
-    """A copy in the widest dtype of its kind."""
-    dtype = tensor.dtype
-    if dtype not in (torch.bool, torch.uint64):
-        dtype = torch.int64 if is_integral(dtype) else torch.complex128 if dtype.is_complex else torch.float64
-    return copy_of(tensor, dtype)
+def are_small(specs: Mapping[str, TensorSpec]) -> bool:
+    return sum(math.prod(spec.shape) for spec in specs.values()) <= 2**15
 
 
 def leaves(value: Any) -> Iterator[Any]:
@@ -93,6 +88,16 @@ class Call:
     def differentiated(self) -> list[str]:
         return [name for name, spec in self.inputs.items() if spec.requires_grad]
 
+    @property
+    def is_small(self) -> bool:
+        """Whether a run costs next to nothing."""
+        return are_small(self.specs)
+
+    def defined(self, name: str, values: torch.Tensor) -> torch.Tensor:
+        """Those of an output's values that the operator must get right."""
+        mask = getattr(self.written.get(name), "defined", None)
+        return values if mask is None else values[mask]
+
     def result_names(self, count: int) -> list[str]:
         is_plain = count == 1 and "result" not in self.arguments
         return ["result"] if is_plain else [f"result[{index}]" for index in range(count)]
@@ -153,3 +158,29 @@ def _upstream_name(output: str) -> str:
 def _settled(tensor: torch.Tensor) -> torch.Tensor:
     """The same values, dense and contiguous on the CPU."""
     return tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+
+
+class Unpaired(UsageError):
+    """The operator returns more or fewer values than the reference describes."""
+
+
+def results_to_judge(returned: Any, arguments: Tensors, call: Call, count: int | None) -> list[torch.Tensor]:
+    """`count` is how many the reference describes, if there is one.
+
+    An argument that is handed back, or a status code beside the outputs, needs no expectation.
+    """
+    pairs = [(item, tensor) for item in leaves(returned) if (tensor := as_tensor(item)) is not None]
+    ours = {tensor.untyped_storage().data_ptr() for tensor in arguments.values()}
+    everything = [tensor for _, tensor in pairs]
+    arrays = [tensor for item, tensor in pairs if tensor.ndim or isinstance(item, torch.Tensor)]
+    new = [tensor for tensor in arrays if tensor.untyped_storage().data_ptr() not in ours]
+    if count is None:
+        return new if call.written else everything
+    for chosen in (new, arrays, everything):
+        if len(chosen) == count:
+            return chosen
+    written = f"what {', '.join(call.written)} must hold, then " if call.written else ""
+    raise Unpaired(
+        f"the operator returned {len(new)} new tensor(s), but the reference describes {count}. "
+        f"It must return {written}one value for each that the operator returns."
+    )

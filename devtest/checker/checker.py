@@ -6,20 +6,22 @@ import functools
 import inspect
 import os
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from devtest import replay, settings
-from devtest.checker import artifacts, devices
-from devtest.checker.allocation import recycling
+from devtest.checker import artifacts
 from devtest.checker.call import Call
-from devtest.checker.check_result import CheckResult
-from devtest.checker.failures import CheckFailure
+from devtest.checker.execution import devices
+from devtest.checker.execution.harness import Harness
+from devtest.checker.memory.recycling import recycling
 from devtest.checker.options import Options
-from devtest.checker.session import Found, Session
+from devtest.checker.probes import DEFAULT_PROBES, with_required
+from devtest.checker.results import CheckFailure, CheckResult
+from devtest.checker.session import Found, Probe, Session
 from devtest.checker.specs import Algorithm, TensorSpec
 from devtest.settings import UsageError
 
@@ -42,6 +44,7 @@ class Checker:
             order, then what `op` must return; None leaves an output to `verify`.
         seed: By default the run's.
         output_dir: Where a failure saves its inputs and picture. By default the run's folder, if it has one.
+        probes: Runs only these after the first call, each a name such as "layouts" or a `Probe`.
         constraint: Gets a dict of the drawn inputs and plain values, and makes the inputs valid: in place, or by
             returning a dict of new ones.
         compute_dtype: The precision in which the kernel rounds inside: a dtype, or "tf32".
@@ -61,6 +64,7 @@ class Checker:
         *,
         seed: int | None = None,
         output_dir: str | os.PathLike[str] | None = None,
+        probes: Iterable[str | Probe] = DEFAULT_PROBES,
         constraint: Callable[[dict[str, Any]], Any] | None = None,
         compute_dtype: torch.dtype | str | None = None,
         tolerance: Any = None,
@@ -73,6 +77,7 @@ class Checker:
                 f"Checker takes two functions, the operator and its reference; not {op!r} and {reference!r}."
             )
         self._op, self._reference, self._seed, self._output_dir = op, reference, seed, output_dir
+        self._probes = with_required([probes] if isinstance(probes, str | Probe) else probes)
         self._device = device  # looked up at each check, which a test that is skipped never reaches
         self._options = Options(
             constraint=constraint,
@@ -116,14 +121,12 @@ class Checker:
         __tracebackhide__ = True
         from torch.utils.benchmark import Timer
 
-        from devtest.checker.prober import Prober
-
         self.check(**arguments)
         call, options = self._call(arguments)
-        prober = Prober(call, options, self._current_seed())
+        harness = Harness(call, options, self._current_seed())
         return Timer(
             "op(**arguments)",
-            globals={"op": self._op, "arguments": prober.bench.arguments(prober.first.inputs)},
+            globals={"op": self._op, "arguments": harness.executor.arguments(harness.first.inputs)},
             label=self._name,
             sub_label=_describe(call.arguments),
             description=str(call.device),
@@ -160,32 +163,30 @@ class Checker:
         try:
             with recycling():
                 session = Session(call, options, self._current_seed())
-                return session.run()
+                return session.run(self._probes)
         except Found as found:
-            failure = self._failure(call, found, session.available, save)
-            cause = found.probe.outcome.error if found.probe else None
+            failure = self._failure(call, found, session.facts, save)
+            cause = found.trial.outcome.error if found.trial else None
         # The session's frames hold device memory, which a kept exception would keep too.
         del session
         raise failure from cause
 
-    def _failure(self, call: Call, found: Found, available: Mapping[str, list[str]], save: bool) -> CheckFailure:
+    def _failure(self, call: Call, found: Found, extra: Mapping[str, str], save: bool) -> CheckFailure:
         seed, title = self._current_seed(), f"{self._name}({_describe(call.arguments)})"
         facts = {"call": f"{title} on {call.device}"}
-        if found.probe:
-            facts["probe"] = str(found.probe)
-        if available:
-            facts["available"] = "; ".join(f"{name}: {', '.join(names) or 'none'}" for name, names in available.items())
-        facts |= {"seed": str(seed), "replay": replay.command()}
+        if found.trial:
+            facts["probe"] = str(found.trial)
+        facts |= {**extra, "seed": str(seed), "replay": replay.command()}
 
         def message() -> str:
             lines = (f"  {label + ':':<8} {text}" for label, text in facts.items())
             return "\n".join([found.finding.bug.value, found.finding.text, *lines])
 
         folder, root = None, self._output_dir or settings.current().output_dir
-        device_failed = bool(found.probe and found.probe.outcome.is_fault)
-        if (save or device_failed) and root and found.probe:
+        device_failed = bool(found.trial and found.trial.outcome.is_fault)
+        if (save or device_failed) and root and found.trial:
             folder, facts["saved"] = artifacts.save(
-                Path(root).expanduser(), self._name, message(), call, found.probe, seed
+                Path(root).expanduser(), self._name, message(), call, found.trial, seed
             )
         return CheckFailure(message(), found.finding.bug, folder, device_failed)
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import torch
 
-from devtest.checker.layouts import AS_GIVEN, CONTIGUOUS, Placement, parse_layouts, place
+from devtest.checker.memory.layouts import AS_GIVEN, CONTIGUOUS, Placement, parse_layouts, place
 from devtest.settings import UsageError, unknown
 from devtest.tensors import is_integral, make_tensor
 from devtest.tensors.formats import FLOAT_FORMATS, dtype_name
@@ -58,7 +58,8 @@ class TensorSpec:
         for name in ("low", "high", "dist", "layouts", "requires_grad", "defined"):
             if (value := getattr(self, name, None)) is not None and value is not False:
                 words.append(f"{name}={'...' if name == 'defined' else getattr(value, '__name__', repr(value))}")
-        return f"{type(self).__name__}{'.of' * (getattr(self, 'data', None) is not None)}({', '.join(words)})"
+        maker = "" if getattr(self, "data", None) is None else ".of"
+        return f"{type(self).__name__}{maker}({', '.join(words)})"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

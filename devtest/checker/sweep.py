@@ -8,7 +8,7 @@ from typing import Any
 import hypothesis
 from hypothesis import strategies
 
-from devtest.checker.failures import Bug, CheckFailure, VacuousCheck
+from devtest.checker.results import Bug, CheckFailure, VacuousCheck
 from devtest.settings import UsageError
 
 Values = dict[str, Any]

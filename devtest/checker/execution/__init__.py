@@ -1,0 +1,1 @@
+"""Runs the operator once, and judges that run."""

@@ -1,0 +1,1 @@
+"""The data that a check draws for the operator's inputs."""

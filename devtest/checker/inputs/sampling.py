@@ -1,0 +1,236 @@
+"""Draws the inputs' values. They depend on the seed, the argument's name and its spec, and on nothing else."""
+
+import contextlib
+import hashlib
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+
+from devtest.checker.elements import bits_of
+from devtest.checker.inputs import patterns
+from devtest.checker.inputs.constraints import as_input, constrained
+from devtest.checker.inputs.patterns import Pattern
+from devtest.checker.memory.recycling import copy_of, empty
+from devtest.checker.specs import Input
+from devtest.tensors import is_integral, make_tensor
+from devtest.tensors.formats import FLOAT_FORMATS, FloatFormat, integers_between
+
+# Random numbers cost more than many kernels, so a larger input shapes one set of them into every pattern.
+_FRESH_NOISE_LIMIT = 2**16
+_DRAWN_AT_ONCE = 2**19
+
+
+def generator_for(*key: object) -> torch.Generator:
+    return torch.Generator().manual_seed(int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=4).digest()))
+
+
+@contextlib.contextmanager
+def _as_default(generator: torch.Generator) -> Iterator[None]:
+    """Makes a user's function repeatable, and keeps it from disturbing the caller's random numbers."""
+    saved = torch.get_rng_state()
+    torch.set_rng_state(generator.get_state())
+    try:
+        yield
+    finally:
+        torch.set_rng_state(saved)
+
+
+class Sampler:
+    def __init__(self, seed: int, plain: Mapping[str, Any], constraint: Callable[[dict[str, Any]], Any] | None) -> None:
+        self._seed, self._plain, self._constraint = seed, plain, constraint
+        self._noise: dict[str, torch.Tensor] = {}
+
+    def inputs(self, specs: Mapping[str, Input], pattern: Pattern, number: int) -> dict[str, torch.Tensor]:
+        floats = [name for name, spec in specs.items() if spec.is_free and not is_integral(spec.dtype)]
+        largest = max(floats, key=lambda name: math.prod(specs[name].shape), default=None)
+        is_differentiated = any(spec.requires_grad for spec in specs.values())
+        values = {}
+        for name, spec in specs.items():
+            own = (pattern.for_smaller_inputs or pattern) if name in floats and name != largest else pattern
+            values[name] = self.one(name, spec, own, number)
+            # One zero ties with nothing in its tensor, but with the other inputs. At a kink any gradient is right.
+            if pattern.has_one_zero and name in floats and not is_differentiated and holds_zero(spec):
+                bits_of(values[name]).view(-1)[1:2] = 0
+        if self._constraint is None:
+            return values
+        with _as_default(generator_for(self._seed, number)):
+            return constrained(self._constraint, values, specs, self._plain)
+
+    def one(self, name: str, spec: Input, pattern: Pattern, number: int) -> torch.Tensor:
+        if spec.data is not None:
+            return spec.data
+        generator = generator_for(self._seed, name, tuple(spec.shape), number)
+        if spec.dist is not None:
+            values = _from_distribution(name, spec, generator)
+        elif is_integral(spec.dtype):
+            return _integers(spec, pattern, generator)
+        else:
+            values = _floats(spec, pattern, self._normal(name, spec, pattern, number, generator), generator)
+        if pattern.special and not is_integral(spec.dtype):
+            return _with_special_values(values, spec, pattern.special[0] == name, pattern.special[1], generator)
+        return values
+
+    def _normal(
+        self, name: str, spec: Input, pattern: Pattern, number: int, generator: torch.Generator
+    ) -> torch.Tensor:
+        if not pattern.is_ordinary and name in self._noise:
+            return self._noise[name]
+        noise = _fill_normal(empty(_parts_shape(spec), _draw_dtype(spec)), generator)
+        if number == 0 and pattern.is_ordinary and noise.numel() > _FRESH_NOISE_LIMIT:
+            self._noise[name] = noise
+        return noise
+
+
+def _fill_normal(out: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    """torch draws on one thread, so each part of a large tensor gets a generator of its own."""
+    if out.numel() <= _DRAWN_AT_ONCE:
+        return out.normal_(generator=generator)
+    seed = generator.initial_seed()
+
+    @torch.inference_mode(out.is_inference())  # which each thread has for itself
+    def fill(number: int, part: torch.Tensor) -> None:
+        part.normal_(generator=generator_for(seed, number))
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        list(pool.map(fill, itertools.count(), out.view(-1).split(_DRAWN_AT_ONCE)))
+    return out
+
+
+def holds_zero(spec: Input) -> bool:
+    return spec.range[0] <= 0 < spec.range[1]
+
+
+def _parts_shape(spec: Input) -> tuple[int, ...]:
+    return (*spec.shape, 2) if spec.dtype.is_complex else tuple(spec.shape)
+
+
+def _draw_dtype(spec: Input) -> torch.dtype:
+    return torch.float64 if spec.dtype.to_real() == torch.float64 else torch.float32
+
+
+def _held(form: FloatFormat, low: float, high: float) -> tuple[float, float]:
+    """The part of a range on one side of zero may hold no number, and then zero stands in."""
+    least, greatest = form.held_between(low, high)
+    return (least, greatest) if least <= greatest else (form.clamp(0), form.clamp(0))
+
+
+def _stored(parts: torch.Tensor, spec: Input, low: float, high: float) -> torch.Tensor:
+    """Rounds to the spec's dtype, within the range."""
+    if math.isfinite(low) or math.isfinite(high) or spec.dtype.itemsize == 1:
+        parts = parts.clamp(*_held(FLOAT_FORMATS[spec.dtype], low, high))
+    parts = parts if parts.dtype == spec.dtype.to_real() else copy_of(parts, spec.dtype.to_real())
+    return torch.view_as_complex(parts.contiguous()) if spec.dtype.is_complex else parts
+
+
+def _floats(spec: Input, pattern: Pattern, normal: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    form, (low, high) = FLOAT_FORMATS[spec.dtype], spec.range
+    values = pattern.floats(normal, form)
+    if spec.low is None and spec.high is None:
+        return _stored(values, spec, low, high)
+    if pattern.ends and any(pattern.ends):  # about a value well inside the range
+        reach = min(16, (high - low) / 2)
+        values = values * (reach / 16) + min(max(0, low + reach), high - reach)
+    elif pattern.ends:  # shrunk to fit, since only the contrast matters
+        anchor = min(max(0, low), high)
+        reach = max(high - anchor, low - anchor, key=abs)
+        values = anchor + values.abs() * math.copysign(min(1, abs(reach) / 8), reach)
+    if pattern.sign and low < 0 < high:
+        low, high = (0, high) if pattern.sign > 0 else (low, 0)
+    if math.isinf(high):
+        inside = low + values.abs()
+    elif math.isinf(low):
+        inside = high - values.abs()
+    else:
+        least, greatest = _held(form, low, high)
+        inside = make_tensor(
+            values.shape, dtype=values.dtype, device="cpu", low=least, high=greatest, generator=generator
+        )
+        if pattern.is_ordinary:
+            values = inside
+        elif pattern.reaches_bounds and values.numel() > 2:
+            values.view(-1)[0], values.view(-1)[-1] = greatest, least
+    return _stored(torch.where((values >= low) & (values < high), values, inside), spec, low, high)
+
+
+def _integers(spec: Input, pattern: Pattern, generator: torch.Generator) -> torch.Tensor:
+    low, high = integers_between(spec.dtype, *spec.range)
+    if spec.dtype == torch.bool and pattern.spikes_masks and pattern.ends and high - low == 2:
+        marks = patterns.spikes(torch.Size(spec.shape), *pattern.ends)
+        return marks != 0 if sum(pattern.ends) > 0 else marks == 0
+    if not pattern.whole_range:
+        if spec.low is None or spec.high is None:
+            low = max(low, min(-9, high - 19))
+            high = min(high, low + 19)
+    elif pattern.sign > 0 and high > 1:
+        low = max(low, 1)
+    elif pattern.sign < 0 and (low < 0 or spec.dtype == torch.bool):
+        high = max(low + 1, min(high, 0))
+    if pattern.ends and any(pattern.ends) and not pattern.spikes_masks and high - low > 2:
+        marks = patterns.spikes(torch.Size(spec.shape), *pattern.ends)
+        inner = make_tensor(spec.shape, dtype=spec.dtype, device="cpu", low=low + 1, high=high - 1, generator=generator)
+        lowest, highest = torch.tensor([low, high - 1], dtype=spec.dtype, device="cpu")
+        chosen = bits_of(inner).where(marks == 0, bits_of(highest).where(marks > 0, bits_of(lowest)))
+        return chosen.view(spec.dtype)
+    values = make_tensor(spec.shape, dtype=spec.dtype, device="cpu", low=low, high=high, generator=generator)
+    if pattern.reaches_bounds and values.numel() > 2:
+        ends = torch.tensor([high - 1, low], dtype=spec.dtype, device="cpu")
+        values.view(-1)[0], values.view(-1)[-1] = ends
+    return values
+
+
+def _from_distribution(name: str, spec: Input, generator: torch.Generator) -> torch.Tensor:
+    shape, dist = tuple(spec.shape), spec.dist
+    with _as_default(generator):
+        if dist == "uniform":
+            return _uniform(spec)
+        if isinstance(dist, str):
+            drawn: Any = torch.randn(
+                shape, dtype=torch.cdouble if spec.dtype.is_complex else torch.double, device="cpu"
+            )
+        elif isinstance(dist, torch.distributions.Distribution):
+            drawn = dist.sample(shape[: len(shape) - len(dist.batch_shape + dist.event_shape)])
+        elif callable(dist):
+            drawn = dist(shape)
+        else:
+            drawn = torch.full(shape, dist, dtype=spec.dtype, device="cpu")  # type: ignore[arg-type]
+    values = as_input(drawn, spec, f"the dist of {name}")
+    if spec.low is None and spec.high is None:
+        return values
+    if is_integral(spec.dtype):
+        low, high = integers_between(spec.dtype, *spec.range)
+        return torch.as_tensor(drawn, device="cpu").long().clamp(low, high - 1).to(spec.dtype)
+    return _stored((torch.view_as_real(values) if values.is_complex() else values).double(), spec, *spec.range)
+
+
+def _uniform(spec: Input) -> torch.Tensor:
+    if is_integral(spec.dtype):
+        return make_tensor(spec.shape, dtype=spec.dtype, device="cpu", low=spec.range[0], high=spec.range[1])
+    low = spec.low if spec.low is not None else min(-1, spec.range[1] - 2)
+    high = spec.high if spec.high is not None else max(1, low + 1)
+    return make_tensor(spec.shape, dtype=spec.dtype, device="cpu", low=low, high=high)
+
+
+def _with_special_values(
+    values: torch.Tensor, spec: Input, chosen: bool, kind: str, generator: torch.Generator
+) -> torch.Tensor:
+    form, (low, high) = FLOAT_FORMATS[spec.dtype], spec.range
+    parts = (torch.view_as_real(values) if values.is_complex() else values).to(_draw_dtype(spec), copy=True)
+    if kind == patterns.DENORMALS:
+        tiny = parts.uniform_(-1 if low < 0 else 0, 1 if high > 0 else 0, generator=generator) * form.smallest_normal
+        return _stored(tiny, spec, low, high) if low <= 0 <= high else values
+    if not chosen or not parts.numel():
+        return values
+    flat, anywhere = parts.view(-1), int(torch.randint(parts.numel(), (), generator=generator, device="cpu"))
+    has_inf = spec.dtype.itemsize > 1 or spec.dtype == torch.float8_e5m2
+    if "NaN" in kind:
+        flat[anywhere if kind == "a NaN" else -1] = math.nan
+    elif "-inf" in kind and has_inf and math.isinf(low):
+        flat[: max(1, (spec.shape or [1])[-1] // 2)] = -math.inf  # as a mask leaves it
+    elif "-inf" not in kind and has_inf and math.isinf(high):
+        flat[anywhere] = math.inf
+    parts = parts.to(spec.dtype.to_real())
+    return torch.view_as_complex(parts) if spec.dtype.is_complex else parts

@@ -1,0 +1,1 @@
+"""Tensors in guarded, poisoned memory, in any layout."""

@@ -1,0 +1,113 @@
+"""A tensor inside a larger allocation, whose every other byte is watched."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from devtest.checker.elements import bits_of, cell_dtype, same_bits
+from devtest.checker.memory.layouts import Placement
+from devtest.checker.memory.recycling import copy_of, empty
+
+_ALIGNMENT = 512
+_LEAST_BAND, _GREATEST_BAND = 2**15, 2**20
+
+
+@dataclass(frozen=True)
+class Stray:
+    """Writes that missed the tensor. Distances are in elements."""
+
+    count: int
+    where: str
+
+
+def _all_equal(cells: torch.Tensor, bits: int) -> bool:
+    # Each is the same as the one eight further on, which lets whole words be compared.
+    return bool((cells[:8] == bits).all()) and same_bits(cells[8:], cells[:-8])
+
+
+Allocator = Callable[[int, torch.device], tuple[torch.Tensor, int]]
+"""Takes a size in bytes. Returns uint8 memory with a storage of its own, and the aligned place in it for that size.
+
+All the rest of the memory is poisoned and watched. It may be nothing, but the whole is a multiple of 16 bytes long.
+"""
+
+
+def with_guard_bands(size: int, device: torch.device) -> tuple[torch.Tensor, int]:
+    band = min(max(2 * size, _LEAST_BAND), _GREATEST_BAND) // _ALIGNMENT * _ALIGNMENT
+    total = [2 * band + size + -size % _ALIGNMENT + _ALIGNMENT]
+    memory = empty(total, torch.uint8) if device.type == "cpu" else torch.empty(total, dtype=torch.uint8, device=device)
+    return memory, band + -memory.data_ptr() % _ALIGNMENT
+
+
+class Guarded:
+    def __init__(
+        self, placement: Placement, dtype: torch.dtype, device: torch.device, allocator: Allocator = with_guard_bands
+    ) -> None:
+        self.placement, self._dtype = placement, dtype
+        # A kernel that ignores a stride of 0 still stays inside.
+        size = (placement.offset + max(placement.extent, placement.count)) * dtype.itemsize
+        self.memory, start = allocator(size, device)
+        self._start = start // dtype.itemsize + placement.offset
+        self._cells = self.memory.view(cell_dtype(dtype))
+        self._parts = 2 if dtype.is_complex else 1
+        first, stop = self._start * self._parts, (self._start + placement.extent) * self._parts
+        self._bands = (self._cells[:first], self._cells[stop:])
+        self._has_gaps = placement.extent != placement.count
+        self._around = 0
+        self._as_loaded: torch.Tensor | None = None
+        self._view = self.tensor()
+        # Of the elements that share an address, one is written.
+        self._distinct = tuple(slice(None) if step else slice(1) for step in placement.strides)
+
+    def tensor(self) -> torch.Tensor:
+        """A new tensor each time, and no view, so that autograd treats it as any other."""
+        tensor = torch.empty(0, dtype=self._dtype, device=self.memory.device)
+        return tensor.set_(self.memory.untyped_storage(), self._start, self.placement.shape, self.placement.strides)
+
+    def load(self, inside: torch.Tensor | int, around: int) -> None:
+        """Puts values or poison in the tensor, and poison everywhere else."""
+        self._around = around
+        for cells in [self._cells] if self._has_gaps else self._bands:
+            cells.fill_(around)
+        if isinstance(inside, int):
+            bits_of(self._view).fill_(inside)
+        else:
+            target, source = bits_of(self._view[self._distinct]), bits_of(inside[self._distinct])
+            if target.ndim == 2 and target.stride(0) == 1:  # torch transposes in blocks only into a contiguous tensor
+                target, source = target.T, source.T
+            target.copy_(source)
+
+    def remember(self) -> None:
+        """For `is_as_loaded`. One look at all the memory costs less than picking out scattered elements."""
+        if not self._view.is_contiguous():
+            self._as_loaded = copy_of(self.memory) if self.memory.is_cpu else self.memory.clone()
+
+    def is_as_loaded(self) -> bool:
+        """False decides nothing."""
+        return self._as_loaded is not None and same_bits(self.memory, self._as_loaded)
+
+    def is_seen_as(self, tensor: torch.Tensor) -> bool:
+        """Whether `tensor` still has the shape and address that it was given."""
+        return tensor.shape == self._view.shape and tensor.data_ptr() == self._view.data_ptr()
+
+    def holds(self, values: torch.Tensor) -> bool:
+        return same_bits(self._view, values.to(self._view.device))
+
+    def values(self) -> torch.Tensor:
+        return copy_of(self._view)
+
+    def stray_writes(self) -> Stray | None:
+        """Ask last: this may overwrite the tensor."""
+        if self._has_gaps:
+            bits_of(self._view[self._distinct]).fill_(self._around)
+        if all(_all_equal(cells, self._around) for cells in ([self._cells] if self._has_gaps else self._bands)):
+            return None
+        bits_of(self._view[self._distinct]).fill_(self._around)
+        hits = ((self._cells != self._around).nonzero().cpu() // self._parts - self._start).unique()
+        first, last, extent = int(hits[0]), int(hits[-1]), self.placement.extent
+        if last >= extent:
+            return Stray(len(hits), f"up to {last - extent + 1} past its end")
+        if first < 0:
+            return Stray(len(hits), f"up to {-first} before its start")
+        return Stray(len(hits), f"between its elements, the first at offset {first}")

@@ -1,0 +1,105 @@
+"""Builds the model of an output's rounding from its expected values and from reruns of the reference."""
+
+import dataclasses
+import functools
+import math
+
+import torch
+
+from devtest.checker.call import GRAD
+from devtest.checker.elements import sample_of, wide
+from devtest.checker.inputs import patterns
+from devtest.checker.inputs.draw import Draw
+from devtest.checker.tolerance.distances import sizes_of, typical
+from devtest.checker.tolerance.error_model import ErrorModel
+from devtest.checker.tolerance.judged_output import JudgedOutput
+from devtest.checker.tolerance.precision import SINGLE, Precision
+from devtest.checker.tolerance.reference_reruns import Reruns
+from devtest.tensors import is_integral
+from devtest.tensors.formats import FLOAT_FORMATS
+
+# Random data dithers a shorter sum of nearly equal terms, so that its errors cancel in any order.
+_LONGEST_DITHERED_RUN = 2**13
+_FLOAT32 = FLOAT_FORMATS[torch.float32]
+
+
+def _size_of_products(draw: Draw) -> float:
+    """A guess at the intermediates, where the result tells nothing about them."""
+    floats = (x for x in draw.inputs.values() if not is_integral(x.dtype))
+    return math.prod(max(1, typical(sizes_of(wide(x.reshape(-1)[sample_of(x.numel())]), x.dtype))) for x in floats)
+
+
+def _hidden_sizes(reruns: Reruns, name: str) -> tuple[torch.Tensor, torch.Tensor]:
+    """The sizes of what cancels in the reference, going by its error in float32, and of what is left."""
+    single, expected = reruns.in_float32.get(name), reruns.draw.expected[name]
+    if single is None or expected is None or single.dtype.to_real() != torch.float32:
+        return torch.zeros(1, device="cpu"), torch.zeros(1, device="cpu")
+    sample = sample_of(expected.numel())
+    wanted = wide(expected.view(-1)[sample])
+    sizes = (wide(single.view(-1)[sample]) - wanted).abs() / SINGLE - 2 * wanted.abs()
+    return sizes.nan_to_num_(0, 0, 0).clamp_min_(0), wanted.abs()
+
+
+class ModelFitter:
+    def __init__(self, first: Reruns) -> None:
+        self._first = first
+        self._first_scales: dict[str, float] = {}
+
+    def scales(self, output: JudgedOutput, draw: Draw) -> tuple[float, float]:
+        """The size of a typical element in this draw, and in the first."""
+        scale = typical(sizes_of(wide(output.expected.view(-1)[output.sample]), output.actual.dtype))
+        return scale, self._first_scales.setdefault(output.name, scale)
+
+    def unmeasured(self, output: JudgedOutput, draw: Draw, precision: Precision) -> ErrorModel:
+        form, is_gradient = FLOAT_FORMATS[output.actual.dtype], output.name.endswith(GRAD)
+        scale, ordinary = self.scales(output, draw)
+        if draw.pattern.special and draw.pattern.special[1] == patterns.DENORMALS:
+            return ErrorModel(precision, scale, form.smallest_normal, floor=0)
+        # Where the result is small only because of the data, the values on the way to it are not. But a sum is
+        # made small on purpose, so that its ends stand out.
+        is_reduction = any(x.numel() >= 256 * output.actual.numel() for x in draw.inputs.values())
+        scale = max(scale, ordinary / 16 if is_reduction and draw.pattern.ends else ordinary)
+        if not ordinary or (is_gradient and not draw.pattern.is_ordinary):
+            scale = max(scale, _size_of_products(draw))
+        slack = patterns.OFFSET.slack if is_gradient and draw.pattern.extreme else draw.pattern.slack
+        # GPUs flush float32's denormals.
+        floor = 2 * min(form.smallest_normal, _FLOAT32.smallest_normal) + slack * precision.accumulator * scale
+        # A backward pass starts from saved results that are already rounded.
+        roundings = 8 if is_gradient else 4
+        return ErrorModel(precision, scale, form.smallest_normal, floor, draw.pattern.magnitude, roundings=roundings)
+
+    def measured(self, model: ErrorModel, name: str, reruns: Reruns) -> ErrorModel:
+        """`model` with all that has been measured so far."""
+        if self._first.terms is not None:
+            terms = self._first.terms.get(name, 1)
+            run = terms if self._has_constant_input else min(terms, self._longest_run(name))
+            if reruns.draw.pattern.for_smaller_inputs and run <= _LONGEST_DITHERED_RUN:
+                run = 1
+            model = dataclasses.replace(model, terms=terms, run=run, has_equal_terms=self._has_constant_input)
+        if reruns.own is None:
+            return model
+        scale, ordinary = model.scale, self._first_scales[name]
+        hidden, _ = _hidden_sizes(self._first, name)
+        usual = float(hidden.median())
+        if usual > 1024 * ordinary:
+            scale = max(scale, float(hidden.max()))
+        # Where the true result is zero, the reference's is noise.
+        if float(hidden.mean()) * SINGLE > ordinary / 2 > _FLOAT32.smallest_normal:
+            scale = max(scale, _size_of_products(reruns.draw))
+        cancels = usual > 64 * ordinary
+        # A gradient may be what is left of far larger terms in most elements, yet not in the few that set its scale.
+        if not cancels and name.endswith(GRAD) and reruns.draw.pattern.measures_precision:
+            hidden, sizes = _hidden_sizes(reruns, name)
+            cancels = float((hidden > 64 * sizes).double().mean()) > 1 / 3
+        return dataclasses.replace(model, scale=scale, swing=reruns.swings.get(name, 0), cancels=cancels)
+
+    @functools.cached_property
+    def _has_constant_input(self) -> bool:
+        starts = (wide(x.reshape(-1)[:256]) for x in self._first.draw.inputs.values() if x.numel() > 8)
+        return any(bool((start == start[0]).all()) for start in starts)
+
+    def _longest_run(self, name: str) -> int:
+        """Chained reductions depend on more elements than any one of them sums."""
+        draw = self._first.draw
+        count = max(1, 0 if (expected := draw.expected[name]) is None else expected.numel())
+        return max((max((x.numel() // count, *x.shape)) for x in draw.inputs.values()), default=1)
