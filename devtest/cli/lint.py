@@ -3,12 +3,12 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TextIO
 
-from devtest.cli.launches.files import launches_by_file
+from devtest.cli.launches.files import Scan, scan
 from devtest.cli.launches.rule import Names
-from devtest.cli.launches.verdicts import Launch, find_launches
+from devtest.cli.launches.verdicts import find_launches
 from devtest.settings import UsageError
 
 AnyPath = str | os.PathLike[str]
@@ -24,10 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    by_file = launches_by_file(args.paths, _names(args.check, args.getter), args.exclude)
-    launches = [launch for each in by_file.values() for launch in each]
-    unchecked, waived = _report(launches, sys.stdout), sum(launch.is_waived for launch in launches)
-    print(f"Kernel launches: {len(launches)}, unchecked: {unchecked}, waived: {waived}. Files read: {len(by_file)}.")
+    found = scan(args.paths, _names(args.check, args.getter), args.exclude)
+    launches, files = found.launches, len(found.by_file)
+    unchecked, waived = _report(found, sys.stdout), sum(launch.is_waived for launch in launches)
+    print(f"Kernel launches: {len(launches)}, unchecked: {unchecked}, waived: {waived}. Files read: {files}.")
     if unchecked:
         print("Make a check the next statement after each, such as CHECK(cudaGetLastError()); --check names your own.")
     if args.require_launches and not launches:
@@ -46,7 +46,8 @@ def check_code_for_cuda_kernel_launches(
         checks: more names that count as a check.
     """
     data = code.encode(errors="replace") if isinstance(code, str) else code
-    return _report(find_launches(data, os.fspath(filename or "<code>"), _names(checks)), sys.stderr)
+    name = os.fspath(filename or "<code>")
+    return _report(Scan({name: find_launches(data, name, _names(checks))}, []), sys.stderr)
 
 
 def check_cuda_kernel_launches(paths: AnyPath | Iterable[AnyPath] = ".", *, checks: str | Iterable[str] = ()) -> int:
@@ -60,8 +61,7 @@ def check_cuda_kernel_launches(paths: AnyPath | Iterable[AnyPath] = ".", *, chec
         ValueError: a path does not exist, or holds no CUDA source.
     """
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    by_file = launches_by_file([os.fspath(path) for path in listed], _names(checks))
-    return _report([launch for each in by_file.values() for launch in each], sys.stderr)
+    return _report(scan([os.fspath(path) for path in listed], _names(checks)), sys.stderr)
 
 
 def _names(checks: str | Iterable[str], getters: Iterable[str] = ()) -> Names:
@@ -78,10 +78,11 @@ def _words(texts: str | Iterable[str]) -> list[str]:
     return words
 
 
-def _report(launches: Sequence[Launch], stream: TextIO) -> int:
-    unchecked = [launch for launch in launches if launch.problem]
-    for launch in unchecked:
+def _report(found: Scan, stream: TextIO) -> int:
+    unchecked = [str(launch) for launch in found.launches if launch.problem]
+    notes = [f"{file}: not read, although it seems to hold a launch: name it to check it" for file in found.passed_over]
+    for text in (*notes, *unchecked):
         # A file's name or text need not fit the terminal's encoding.
         encoding = stream.encoding or "utf-8"
-        print(str(launch).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
     return len(unchecked)

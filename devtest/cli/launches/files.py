@@ -2,8 +2,10 @@
 
 import fnmatch
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from devtest.cli.launches.rule import Names
 from devtest.cli.launches.verdicts import Launch, find_launches
@@ -11,35 +13,70 @@ from devtest.settings import UsageError
 
 _CUDA = (".cu", ".cuh", ".hip")
 # nvcc compiles whatever a .cu file includes, and any file at all with -x cu.
-_SOURCES = (*_CUDA, ".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tcc", ".tpp")
+_CPP = ".c .cc .cpp .cxx .c++ .cppm .h .hh .hpp .hxx .h++ .inc .cuinc .inl .ipp .tcc .tpp .txx"
+_SOURCES = (*_CUDA, *_CPP.split())
+# What a build fills in to make a source, as in kernel.cu.in.
+_TEMPLATE = re.compile(r"\.(in|j2|jinja2?|mako|template|tmpl|tpl)$")
+_LIKE_A_LAUNCH = re.compile(rb"<<<(?<=[\w>})\s]<<<)[^<;][^;]{0,400}?>>>\s*\(")
+_MOST_BYTES_OF_OTHER_FILES = 2**22
 
 
-def launches_by_file(paths: Iterable[str], names: Names, excluded: Sequence[str] = ()) -> dict[str, list[Launch]]:
+class Scan(NamedTuple):
+    by_file: dict[str, list[Launch]]
     """Each file once, under the name by which it was first reached."""
-    found: dict[tuple[int, int], tuple[str, list[Launch]]] = {}
+    passed_over: list[str]
+    """Files that seem to hold a launch, but by their names are no C++: Python with inline CUDA, say."""
 
-    def scan(file: str) -> list[Launch]:
-        status = os.stat(file)
-        if (identity := (status.st_dev, status.st_ino)) not in found:
+    @property
+    def launches(self) -> list[Launch]:
+        return [launch for each in self.by_file.values() for launch in each]
+
+
+def scan(paths: Iterable[str], names: Names, excluded: Sequence[str] = ()) -> Scan:
+    found: dict[tuple[int, int], tuple[str, list[Launch]]] = {}
+    others: dict[tuple[int, int], str] = {}
+
+    def read(file: str) -> list[Launch]:
+        if (identity := _identity(file)) not in found:
             found[identity] = file, find_launches(Path(file).read_bytes(), file, names)
         return found[identity][1]
 
     try:
         for path in map(os.path.expanduser, paths):
+            suspects = []
             if os.path.isdir(path):
-                files = _walk(os.path.normpath(path), excluded, set())
-                is_cuda = [bool(scan(file)) or file.lower().endswith(_CUDA) for file in files]
+                files = list(_walk(os.path.normpath(path), excluded, set()))
+                is_cuda = [bool(read(file)) or _is_named(file, _CUDA) for file in files if _is_named(file, _SOURCES)]
+                suspects = [file for file in files if not _is_named(file, _SOURCES) and _seems_to_launch(file)]
+                others |= {_identity(file): file for file in suspects}
             elif _is_excluded(path, excluded) and os.path.exists(path):
                 continue
             else:
-                is_cuda = [bool(scan(path)) or path.lower().endswith(_SOURCES)]
+                is_cuda = [bool(read(path)) or _is_named(path, _SOURCES)]
             if not any(is_cuda):
-                raise UsageError(f"{path} holds no CUDA source: no .cu or .cuh file, and no kernel launch.")
+                hint = f" To check a file such as {suspects[0]}, name it." if suspects else ""
+                raise UsageError(f"{path} holds no CUDA source: no .cu or .cuh file, and no kernel launch.{hint}")
     except OSError as error:
         raise UsageError(f"cannot read {error.filename!r}: {error.strerror}.") from None
     if not found:
         raise UsageError("no file is left to check: name a CUDA source, or a folder that holds one.")
-    return dict(found.values())
+    return Scan(dict(found.values()), [file for identity, file in others.items() if identity not in found])
+
+
+def _identity(file: str) -> tuple[int, int]:
+    status = os.stat(file)
+    return status.st_dev, status.st_ino
+
+
+def _is_named(file: str, suffixes: tuple[str, ...]) -> bool:
+    return _TEMPLATE.sub("", file.lower()).endswith(suffixes)
+
+
+def _seems_to_launch(file: str) -> bool:
+    if not (os.path.isfile(file) and os.access(file, os.R_OK)) or os.path.getsize(file) > _MOST_BYTES_OF_OTHER_FILES:
+        return False
+    data = Path(file).read_bytes()
+    return b"\0" not in data and bool(_LIKE_A_LAUNCH.search(data))
 
 
 def _is_excluded(path: str, patterns: Sequence[str]) -> bool:
@@ -58,5 +95,5 @@ def _walk(folder: str, excluded: Sequence[str], visited: set[str]) -> Iterator[s
         if entry.is_dir():
             if not (entry.is_symlink() and entry.name.startswith("bazel-")):
                 yield from _walk(path, excluded, visited)
-        elif entry.name.lower().endswith(_SOURCES):
+        else:
             yield path

@@ -5,12 +5,15 @@ import codecs
 import functools
 import itertools
 import json
+import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from devtest.cli.launches import lexer
 
-_OPENING = ("if", "ifdef", "ifndef")
-_ALTERNATIVE = ("elif", "elifdef", "elifndef", "else")
+OPENING = ("if", "ifdef", "ifndef")
+ALTERNATIVE = ("elif", "elifdef", "elifndef", "else")
+_AFTER_HASH = re.compile(rb"#[ \t]*([A-Za-z]*).*")
 # Only ASCII matters to C++'s syntax, so any encoding that extends it can be read without knowing which it is.
 _TO_ASCII = bytes(32 if byte in (0, 11, 12) else byte if byte < 128 else ord("_") for byte in range(256))
 
@@ -31,10 +34,18 @@ def may_launch(data: bytes) -> bool:
     return b"<<<" in squeezed or b"<</" in squeezed
 
 
+class Position(NamedTuple):
+    """A place between two tokens."""
+
+    offset: int
+    """Where a line or a statement starts."""
+    tokens_read: int = 0
+
+
 class UndecidedError(Exception):
     """A walk has reached a conditional for which it has no choice."""
 
-    def __init__(self, branches: int) -> None:
+    def __init__(self, branches: list[Position]) -> None:
         self.branches = branches
 
 
@@ -56,28 +67,38 @@ class Source:
             if is_comment:
                 number = self.line_number(start)
                 self.comments[number] = self.comments.get(number, b"") + joined[start:end]
-        self._code = bytes(code)
-        self._lines = self._code.split(b"\n")
-        self._starts = [0, *itertools.accumulate(len(line) + 1 for line in self._lines)]
+        self.code = bytes(code)
+        """With continued lines joined, and comments and literals blanked."""
+        self._starts = [0, *itertools.accumulate(len(line) + 1 for line in self.code.split(b"\n"))]
+        self._line_count = len(self._starts) - 1
+        self._directives = {self._index(start): name for name, start, _ in self.directives()}
+        self._conditionals = self._match_conditionals()
         self._tokens = functools.cache(lexer.tokens)
+
+    def directives(self) -> Iterator[tuple[str, int, int]]:
+        """The name, start and end of each."""
+        for match in _AFTER_HASH.finditer(self.code):
+            start = self.code.rfind(b"\n", 0, match.start()) + 1
+            if not self.code[start : match.start()].strip():
+                yield match[1].decode(), start, match.end()
 
     def line_number(self, offset: int) -> int:
         return bisect.bisect_right(self._physical_starts, offset)
 
     def launch_offsets(self) -> Iterator[int]:
         """Where each `<<<` is. nvcc also takes `<< <`, which some formatters write."""
-        at = self._code.find(b"<<")
+        at = self.code.find(b"<<")
         while at >= 0:
             third = at + 2
-            while self._code[third : third + 1].isspace():
+            while self.code[third : third + 1].isspace():
                 third += 1
-            is_triple = self._code[third : third + 1] == b"<"
+            is_triple = self.code[third : third + 1] == b"<"
             if is_triple and next(self.before(at), "") != "operator":
                 yield at
-            at = self._code.find(b"<<", third + is_triple)
+            at = self.code.find(b"<<", third + is_triple)
 
     def is_in_directive(self, offset: int) -> bool:
-        return self._directive(self._index(offset)) is not None
+        return self._index(offset) in self._directives
 
     def before(self, offset: int) -> Iterator[str]:
         """The tokens before an offset, nearest first, through the last branch of each conditional."""
@@ -85,70 +106,69 @@ class Source:
         yield from self._backwards(self._starts[index], offset)
         if self.is_in_directive(offset):
             return
-        unopened = 0  # Conditionals whose earlier branches are being passed over.
-        for earlier in reversed(range(index)):
-            directive = self._directive(earlier)
-            if unopened:
-                unopened += (directive == "endif") - (directive in _OPENING)
-            elif directive in _ALTERNATIVE:
-                unopened = 1
-            elif directive is None:
-                yield from self._backwards(self._starts[earlier], self._starts[earlier + 1] - 1)
-
-    def after(self, offset: int, choices: Sequence[int]) -> Iterator[str]:
-        """The tokens from an offset on, taking at each conditional the branch that the next of `choices` names."""
-        index, remaining = self._index(offset), iter(choices)
-        yield from self._forwards(offset, self._starts[index + 1] - 1)
-        if self.is_in_directive(offset):
-            return
-        while (index := index + 1) < len(self._lines):
-            directive = self._directive(index)
+        while (index := index - 1) >= 0:
+            directive = self._directives.get(index)
             if directive is None:
-                yield from self._forwards(self._starts[index], self._starts[index + 1] - 1)
-            elif directive in _ALTERNATIVE:
-                index = self._rest_of_conditional(index)[-1]
-            elif directive in _OPENING:
-                branches = [index, *self._rest_of_conditional(index)]
+                yield from self._backwards(self._starts[index], self._starts[index + 1] - 1)
+            elif directive in ALTERNATIVE:
+                index = self._conditionals[index][0]
+
+    def after(self, start: Position, choices: Sequence[int]) -> Iterator[tuple[str, Position]]:
+        """The tokens from there on, each with the position after it. `choices` picks a branch of each conditional."""
+        offset, tokens_read = start
+        index, remaining = self._index(offset), iter(choices)
+        while index < self._line_count:
+            directive = self._directives.get(index)
+            if directive is None or offset > self._starts[index]:
+                yield from self._forwards(Position(offset, tokens_read), self._starts[index + 1] - 1)
+                if directive is not None:
+                    return  # A macro ends with its line.
+            elif directive in ALTERNATIVE:
+                index = self._conditionals[index][-1]
+            elif directive in OPENING:
+                branches = self._conditionals[index]
                 # With no #else, going straight to the #endif is one more way.
-                if self._directive(branches[-2]) == "else":
-                    branches.pop()
+                if self._directives[branches[-2]] == "else":
+                    branches = branches[:-1]
                 if (choice := next(remaining, None)) is None:
-                    raise UndecidedError(len(branches))
+                    raise UndecidedError([Position(self._starts[each + 1]) for each in branches])
                 index = branches[choice]
             elif directive == "error":
-                yield "#error"
+                yield "#error", Position(self._starts[index + 1])
+            index += 1
+            offset, tokens_read = self._starts[index], 0
 
     def _index(self, offset: int) -> int:
         return bisect.bisect_right(self._starts, offset) - 1
 
-    def _forwards(self, start: int, end: int) -> Iterator[str]:
+    def _forwards(self, position: Position, end: int) -> Iterator[tuple[str, Position]]:
         """A statement at a time, since a macro's line may hold thousands."""
+        start, tokens_read = position
         while start < end:
-            stop = self._code.find(b";", start, end) + 1 or end
-            yield from self._tokens(self._code[start:stop].strip())
-            start = stop
+            stop = self.code.find(b";", start, end) + 1 or end
+            tokens = self._tokens(self.code[start:stop].strip())
+            for index in range(tokens_read, len(tokens)):
+                yield tokens[index], Position(start, index + 1)
+            start, tokens_read = stop, 0
 
     def _backwards(self, start: int, end: int) -> Iterator[str]:
         while start < end:
-            stop = self._code.rfind(b";", start, end - 1) + 1 or start
-            yield from reversed(self._tokens(self._code[stop:end].strip()))
+            stop = self.code.rfind(b";", start, end - 1) + 1 or start
+            yield from reversed(self._tokens(self.code[stop:end].strip()))
             end = stop
 
-    def _directive(self, index: int) -> str | None:
-        line = self._lines[index].lstrip()
-        if not line.startswith(b"#"):
-            return None
-        return bytes(itertools.takewhile(lambda byte: chr(byte).isalpha(), line[1:].lstrip())).decode()
-
-    def _rest_of_conditional(self, start: int) -> list[int]:
-        """The lines of its later branches, then that of its #endif."""
-        found: list[int] = []
-        depth = 0
-        for index in range(start + 1, len(self._lines)):
-            directive = self._directive(index)
-            if not depth and directive == "endif":
-                return [*found, index]
-            if not depth and directive in _ALTERNATIVE:
-                found.append(index)
-            depth += (directive in _OPENING) - (directive == "endif")
-        return [*found, len(self._lines) - 1]
+    def _match_conditionals(self) -> dict[int, list[int]]:
+        """For each #if, #elif and #else: the lines of its conditional's branches, then that of the #endif."""
+        matched: dict[int, list[int]] = {}
+        unclosed: list[list[int]] = []
+        for index, directive in self._directives.items():
+            if directive in OPENING or (directive in ALTERNATIVE and not unclosed):
+                unclosed.append([])
+            if directive in OPENING or directive in ALTERNATIVE:
+                unclosed[-1].append(index)
+                matched[index] = unclosed[-1]
+            elif directive == "endif" and unclosed:
+                unclosed.pop().append(index)
+        for lines in unclosed:
+            lines.append(self._line_count - 1)
+        return matched

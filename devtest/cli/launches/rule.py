@@ -1,5 +1,6 @@
 """The rule: the statement that runs after a launch's own must check for an error, whatever happens."""
 
+import enum
 import fnmatch
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -34,49 +35,55 @@ def is_returned(before: Iterable[str]) -> bool:
     return "return" in itertools.takewhile(lambda token: token not in (";", "{", "}"), before)
 
 
-def problem(before: Iterator[str], tokens: Iterator[str], names: Names) -> str | None:
-    """What is wrong after a launch, given the tokens before its `<<<`, nearest first, and those from there on."""
-    if not _skip_launch(tokens):
-        return NO_CHECK
-    blocks = _blocks_are_branches(before)
-    while True:
-        statement = _next_statement(_leave_branches(blocks, tokens))
-        if statement == ["#error"]:
-            return None  # This path does not compile.
-        for index, token in enumerate(statement):
-            if _is_among(token, names.checks) or _is_among(token, names.getters):
-                if not _CONDITIONAL.isdisjoint(statement[:index]):
-                    return "the error check after this kernel launch does not always run"
-                if _is_among(token, names.checks) or _is_used(statement, index, tokens):
-                    return None
-                return f"the result of {token} after this kernel launch is not used"
-        # Waiting leaves the launch's error in place for a later check, but does not return it.
-        if _WAITS.isdisjoint(statement) or statement[-1] != ";":
-            return NO_CHECK
+class Step(enum.Enum):
+    """What a piece of code means for the launch before it, unless that is a problem."""
+
+    CHECKED = enum.auto()
+    GO_ON = enum.auto()
+    END_OF_BLOCK = enum.auto()
 
 
-def _skip_launch(tokens: Iterator[str]) -> bool:
-    """To the end of its statement, which may be that of a macro that takes the launch as an argument."""
+def pass_launch(tokens: Iterator[str]) -> Step | str:
+    """Reads from `<<<` to the end of its statement, which may be that of a macro that takes it as an argument."""
     depth, has_left_a_call = 0, False
     for token in tokens:
         if (has_left_a_call and token not in (")", ",", ";")) or (not depth and token in ("}", "]")):
-            return False
+            break
         if not depth and token == ";":
-            return True
+            return Step.GO_ON
         has_left_a_call = not depth and token == ")"
         depth = max(0, depth + _DEPTH.get(token, 0))
-    return False
+    return NO_CHECK
 
 
-def _blocks_are_branches(before: Iterator[str]) -> Iterator[bool]:
-    """For each block around a launch, from the inside: whether what follows it runs next. Not so a loop or lambda."""
-    depth = 0
-    for token in before:
-        depth += (token == "}") - (token == "{")
-        while depth < 0:
-            previous = next(before, "")
-            yield previous in ("else", ";", "{", "}") or (previous == ")" and _is_condition_of_if(before))
-            depth = (previous == "}") - (previous == "{")
+def pass_statement(tokens: Iterator[str], names: Names) -> Step | str:
+    """Reads one statement after a launch's own, a branch that was not taken, or the end of a block."""
+    match first := next(tokens, ""):
+        case ";":
+            return Step.GO_ON
+        case "}":
+            return Step.END_OF_BLOCK
+        case "else":
+            _skip_statement(tokens)
+            return Step.GO_ON
+    statement = _next_statement(itertools.chain([first], tokens))
+    if statement == ["#error"]:
+        return Step.CHECKED  # This path does not compile.
+    for index, token in enumerate(statement):
+        if _is_among(token, names.checks) or _is_among(token, names.getters):
+            if not _CONDITIONAL.isdisjoint(statement[:index]):
+                return "the error check after this kernel launch does not always run"
+            if _is_among(token, names.checks) or _is_used(statement, index, tokens):
+                return Step.CHECKED
+            return f"the result of {token} after this kernel launch is not used"
+    # Waiting leaves the launch's error in place for a later check, but does not return it.
+    return NO_CHECK if _WAITS.isdisjoint(statement) or statement[-1] != ";" else Step.GO_ON
+
+
+def is_branch(before: Iterator[str]) -> bool:
+    """Whether what follows a block runs next, given the tokens before it, nearest first. Not so a loop or a lambda."""
+    previous = next(before, "")
+    return previous in ("else", ";", "{", "}") or (previous == ")" and _is_condition_of_if(before))
 
 
 def _is_condition_of_if(before: Iterator[str]) -> bool:
@@ -86,16 +93,6 @@ def _is_condition_of_if(before: Iterator[str]) -> bool:
             return token == "if"
         depth -= _DEPTH.get(token, 0)
     return False
-
-
-def _leave_branches(blocks: Iterator[bool], tokens: Iterator[str]) -> Iterator[str]:
-    """The tokens from the next statement to run: past the ends of branches, and past those that were not taken."""
-    for token in tokens:
-        if token == "else":
-            _skip_statement(tokens)
-        elif token != ";" and not (token == "}" and next(blocks, False)):
-            return itertools.chain([token], tokens)
-    return tokens
 
 
 def _skip_statement(tokens: Iterator[str]) -> None:

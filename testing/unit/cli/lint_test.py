@@ -88,6 +88,27 @@ def test_what_a_search_follows_and_leaves_out(tmp_path, capsys):
     assert [os.path.relpath(each, tmp_path) for each in reported] == ["ws/a.cu", "ws/more/e.cu", "ws/\\udcff.cu"]
 
 
+@pytest.mark.parametrize("name", ["a.cu.in", "a.CUH.jinja", "a.h.tpl", "a.cuinc"])
+def test_templates_of_sources_are_read(tmp_path, name):
+    (tmp_path / name).write_text("k<@TYPE@, {{ n }}><<<g, b>>>(${x}); other();")
+    assert lint(tmp_path) == 1
+    (tmp_path / name).write_text(expand("k<@TYPE@, {{ n }}><<<g, b>>>(${x}); @C"))
+    assert lint(tmp_path, "--require_launches") == 0
+
+
+def test_other_files_with_launches_are_named(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    files = {"a.cu": "", "inline.py": f'''SOURCE = """\n{LAUNCH}\n"""''', "a.sh": "cat <<<x", "a.o": f"\0{LAUNCH}"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert lint(".") == 0
+    assert capsys.readouterr().out.splitlines()[:-1] == [
+        "inline.py: not read, although it seems to hold a launch: name it to check it"
+    ]
+    assert lint(".", "inline.py") == 1
+    assert capsys.readouterr().out.startswith("inline.py:2: no error check")
+
+
 def test_the_functions_count_and_print_to_stderr(tmp_path, monkeypatch, capsys):
     code = expand("@L\n@L @C\n@L mine();")
     assert check_code_for_cuda_kernel_launches(code) == 2

@@ -1,6 +1,8 @@
 """Finding launches in source text, and judging them."""
 
 import codecs
+import cProfile
+import pstats
 import random
 
 import pytest
@@ -166,7 +168,13 @@ def test_what_is_no_check(after):
         ("n = 1.5'0; @L c = u8'a';", [(1, False)]),
         ('f("/*"); @L f("*/");', [(1, False)]),
         ('f("\\\\"); @L f("");', [(1, False)]),
-        ("@L\n" + "#if A\n#endif\n" * 40 + "@C", [(1, False)]),
+        ("@L\n" + "#if A\n#endif\n" * 40 + "@C", [(1, True)]),
+        ("if (a) { @L }\n" + "#if A\nelse if (b) { f(); }\n#endif\n" * 40 + "@C", [(1, True)]),
+        ("if (a) { @L }\n" + "#if A\nelse if (b) { f(); }\n#endif\n" * 40 + "g();", [(1, False)]),
+        ("@L\nf(cudaGetLastError()\n" + "#if A\n#endif\n" * 40 + ");", [(1, False)]),
+        ("#if A\nwhile (a) { @L\n#else\nif (a) { @L\n#endif\n}\n@C", [(2, False), (4, True)]),
+        ("if (a) {\n#define END }\n@L }\n@C", [(3, True)]),
+        ("@L\n#else\n#endif\n#endif\n@C", [(1, True)]),
     ],
 )
 def test_lines_and_verdicts(code, expected):
@@ -208,6 +216,25 @@ def test_what_is_no_launch(code):
 def test_files_as_editors_save_them(newline, mark, encoding):
     code = expand('#define GO @L \\\n @C\n// caf\xe9 @L\nf("\xe9"); @L\n').replace("\n", newline)
     assert verdicts(mark + code.encode(encoding)) == [(1, True), (4, False)]
+
+
+@pytest.mark.parametrize(
+    ("first", "link", "last"),
+    [
+        ("if (a) { if (b) { @L }\n", "else if (n == %d) { @L }\n", "} @C"),
+        ("#define GO if (a) @L ", "else if (n == %d) @L ", "@C"),
+        ("if (a) { @L }\n", "#if N == %d\nelse if (n) { @L }\n#endif\n", "@C"),
+        ("#if A\n@L\n", "#elif N == %d\n@L\n", "#endif\n@C"),
+    ],
+)
+def test_the_work_grows_as_the_number_of_branches(first, link, last):
+    def calls(branches):
+        with cProfile.Profile() as profile:
+            found = verdicts(first + "".join(link % each for each in range(branches)) + last)
+        assert [is_checked for _, is_checked in found] == [True] * (branches + 1)
+        return pstats.Stats(profile).total_calls
+
+    assert calls(400) < 4.5 * calls(100)
 
 
 def test_random_text_around_launches_hides_none_and_adds_none():
