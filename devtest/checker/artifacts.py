@@ -52,7 +52,7 @@ def _record(call: Call, trial: Trial, seed: int) -> dict[str, Any]:
     for name, value in call.arguments.items():
         if isinstance(value, Input):
             kind = "InOut" if isinstance(value, InOut) else "Input"
-            entry = {"kind": kind, "data": trial.draw.inputs[name], "requires_grad": value.requires_grad}
+            entry = {"kind": kind, "data": trial.draw.inputs[name].cpu(), "requires_grad": value.requires_grad}
         elif isinstance(value, Output):
             entry = {"kind": "Output", "shape": value.shape, "dtype": value.dtype, "defined": value.defined}
         elif isinstance(value, Workspace):
@@ -66,7 +66,7 @@ def _record(call: Call, trial: Trial, seed: int) -> dict[str, Any]:
         else:
             entry = {"kind": "not saved", "type": type(value).__name__}
         arguments[name] = entry | ({"layouts": value.layouts} if isinstance(value, Input | Output) else {})
-    upstream = {name: trial.draw.inputs[name] for name in trial.draw.inputs if name not in call.inputs}
+    upstream = {name: trial.draw.inputs[name].cpu() for name in trial.draw.inputs if name not in call.inputs}
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -74,8 +74,8 @@ def _record(call: Call, trial: Trial, seed: int) -> dict[str, Any]:
         "probe": str(trial),
         "arguments": arguments,
         "upstream": upstream,
-        "actual": dict(trial.outcome.outputs),
-        "expected": dict(trial.draw.expected),
+        "actual": {name: values.cpu() for name, values in trial.outcome.outputs.items()},
+        "expected": {name: None if values is None else values.cpu() for name, values in trial.draw.expected.items()},
     }
 
 
@@ -145,5 +145,5 @@ def _draw(trial: Trial, file: Path) -> bool:
     height, width = red.shape
     zoom = _PICTURE_SIDE // max(height, width)
     size = (width * max(zoom, 32 // width), height * max(zoom, 32 // height))
-    Image.fromarray(pixels.byte().numpy()).resize(size, Image.Resampling.NEAREST).save(file)
+    Image.fromarray(pixels.byte().cpu().numpy()).resize(size, Image.Resampling.NEAREST).save(file)
     return True

@@ -11,11 +11,13 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from devtest.checker.elements import take
 from devtest.checker.specs import Algorithm, InOut, Input, Output, TensorSpec
 from devtest.settings import UsageError
 
 Tensors = Mapping[str, torch.Tensor]
 GRAD = ".grad"
+_CPU = torch.device("cpu")
 
 
 def are_small(specs: Mapping[str, TensorSpec]) -> bool:
@@ -47,6 +49,8 @@ class Call:
     reference: Callable[..., Any] | None
     device: torch.device
     arguments: Mapping[str, Any]
+    reference_device: torch.device = _CPU
+    """Where the user's functions but `op` get their tensors."""
     upstream: Mapping[str, Input] = field(default_factory=dict)
     """The gradients that flow into the operator's outputs. With none, there is no backward pass."""
 
@@ -93,10 +97,20 @@ class Call:
         """Whether a run costs next to nothing."""
         return are_small(self.specs)
 
+    @property
+    def data_device(self) -> torch.device:
+        """Where data is drawn and judged. Other accelerators than these may lack float64 or a generator."""
+        return self.device if self.device.type in ("cuda", "xpu") else _CPU
+
+    @functools.cached_property
+    def masks(self) -> dict[str, torch.Tensor]:
+        """Where each output that has `defined=` must be right, flat."""
+        given = {name: getattr(spec, "defined", None) for name, spec in self.written.items()}
+        return {name: mask.reshape(-1).to(self.data_device) for name, mask in given.items() if mask is not None}
+
     def defined(self, name: str, values: torch.Tensor) -> torch.Tensor:
         """Those of an output's values that the operator must get right."""
-        mask = getattr(self.written.get(name), "defined", None)
-        return values if mask is None else values[mask]
+        return take(values, self.masks[name]) if name in self.masks else values
 
     def result_names(self, count: int) -> list[str]:
         is_plain = count == 1 and "result" not in self.arguments
@@ -118,6 +132,7 @@ class Call:
         """Runs the reference, which may overwrite `values`. None stands for an output that it leaves to `verify`."""
         if self.reference is None:
             return {}
+        values = {name: tensor.to(self.reference_device) for name, tensor in values.items()}
         if not self.upstream:
             answers = self._answers(self.reference(**{name: values[name] for name in self.inputs}, **self.plain))
         else:
@@ -133,7 +148,9 @@ class Call:
                         "with requires_grad=True, the reference must be written in torch, and differentiable."
                     )
                 answers.update(self.backward(outputs, values, sources))
-        return {name: None if answer is None else _settled(answer) for name, answer in answers.items()}
+        return {
+            name: None if answer is None else _settled(answer, self.data_device) for name, answer in answers.items()
+        }
 
     def _answers(self, returned: Any) -> dict[str, torch.Tensor | None]:
         items = list(leaves(returned))
@@ -155,9 +172,9 @@ def _upstream_name(output: str) -> str:
     return f"upstream gradient of {output}"
 
 
-def _settled(tensor: torch.Tensor) -> torch.Tensor:
-    """The same values, dense and contiguous on the CPU."""
-    return tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+def _settled(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """The same values, dense and contiguous."""
+    return tensor.detach().to(device).resolve_conj().resolve_neg().contiguous()
 
 
 class Unpaired(UsageError):

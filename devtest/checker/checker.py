@@ -39,9 +39,11 @@ class Checker:
 
     Args:
         op: Gets every argument by keyword. A spec becomes a tensor on the device; anything else passes as it is.
-        reference: Gets the `Input` and `InOut` tensors on the CPU, in float64 or int64, and the plain values. It may be
+        reference: Gets the `Input` and `InOut` tensors in float64 or int64, and the plain values. It may be
             called again in the working precision. It returns what the `Output` and `InOut` arguments must hold, in
             order, then what `op` must return; None leaves an output to `verify`.
+        reference_device: Where `reference`, `constraint` and `verify` get their tensors. The CPU suits any function,
+            and the operator's device is far faster on large inputs.
         seed: By default the run's.
         output_dir: Where a failure saves its inputs and picture. By default the run's folder, if it has one.
         probes: Runs only these after the first call, each a name such as "layouts" or a `Probe`.
@@ -62,6 +64,7 @@ class Checker:
         reference: Callable[..., Any] | None = None,
         device: str | torch.device = "cpu",
         *,
+        reference_device: str | torch.device = "cpu",
         seed: int | None = None,
         output_dir: str | os.PathLike[str] | None = None,
         probes: Iterable[str | Probe] = DEFAULT_PROBES,
@@ -78,7 +81,8 @@ class Checker:
             )
         self._op, self._reference, self._seed, self._output_dir = op, reference, seed, output_dir
         self._probes = with_required([probes] if isinstance(probes, str | Probe) else probes)
-        self._device = device  # looked up at each check, which a test that is skipped never reaches
+        # These are looked up at each check, which a test that is skipped never reaches.
+        self._device, self._reference_device = device, reference_device
         self._options = Options(
             constraint=constraint,
             compute_dtype=compute_dtype,
@@ -155,7 +159,9 @@ class Checker:
         if self._reference is None and options.verify is None:
             raise UsageError("with no reference and no verify=, this check could not fail.")
         passed = {name: value for name, value in arguments.items() if name not in names}
-        return Call(self._op, self._reference, devices.usable(self._device), passed), options
+        return Call(
+            self._op, self._reference, devices.usable(self._device), passed, devices.usable(self._reference_device)
+        ), options
 
     def _check(self, arguments: Mapping[str, Any], save: bool) -> CheckResult:
         __tracebackhide__ = True

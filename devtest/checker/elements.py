@@ -17,12 +17,12 @@ def wide(tensor: torch.Tensor, like: torch.Tensor | None = None) -> torch.Tensor
     return tensor.to(torch.complex128 if is_complex else torch.float64)
 
 
-def widened(tensor: torch.Tensor) -> torch.Tensor:
-    """A copy in the widest dtype of its kind."""
+def widened(tensor: torch.Tensor, device: torch.device | None = None) -> torch.Tensor:
+    """A copy in the widest dtype of its kind. It crosses to another device while it is still narrow."""
     dtype = tensor.dtype
     if dtype not in (torch.bool, torch.uint64):
         dtype = torch.int64 if is_integral(dtype) else torch.complex128 if dtype.is_complex else torch.float64
-    return copy_of(tensor, dtype)
+    return copy_of(tensor.to(device), dtype)
 
 
 def cell_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -41,9 +41,24 @@ def same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:
     return same_integers(one, other) if one.is_cpu and one.ndim else torch.equal(one, other)
 
 
-def sample_of(count: int) -> torch.Tensor:
+def sample_of(count: int, device: torch.device) -> torch.Tensor:
     """Flat positions that stand for all of them. The step shares no factor with any axis, so every column is met."""
+    return torch.arange(0, count, _step(count), device=device)
+
+
+def sampled(tensor: torch.Tensor) -> torch.Tensor:
+    """The elements at the positions of `sample_of`."""
+    return tensor.reshape(-1)[:: _step(tensor.numel())]
+
+
+def _step(count: int) -> int:
     step = 1 + (count - 1) // _SAMPLE if count else 1
     while math.gcd(step, count) > 1 and count:
         step += 1
-    return torch.arange(0, count, step, device="cpu")
+    return step
+
+
+def take(tensor: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    """The elements at flat positions, or under a flat mask. CUDA cannot index every dtype, so this moves bits."""
+    flat = tensor.reshape(-1)
+    return flat[index] if flat.is_complex() else bits_of(flat)[index].view(flat.dtype)

@@ -62,7 +62,7 @@ class Setup:
 @dataclass(frozen=True)
 class Outcome:
     outputs: Tensors = field(default_factory=dict)
-    """On the CPU."""
+    """Copies, on the call's `data_device`."""
     differentiable: tuple[str, ...] = ()
     error: Exception | None = None
     is_fault: bool = False
@@ -87,7 +87,7 @@ def _is_in(tensor: torch.Tensor, given: Any) -> bool:
 
 def _still_holds(tensor: torch.Tensor, values: torch.Tensor) -> bool:
     try:
-        return same_bits(copy_of(tensor), values)
+        return same_bits(copy_of(tensor, device=values.device), values)
     except RuntimeError:  # CUDA graphs refuse access to a result that they have overwritten
         return False
 
@@ -152,7 +152,8 @@ class Executor:
         seconds = time.perf_counter() - start
         # A result may be a view of an argument or a buffer that the operator reuses, so it is copied.
         outputs = {
-            name: buffers[name].values() if name in buffers else copy_of(tensor) for name, tensor in produced.items()
+            name: copy_of(buffers[name].tensor() if name in buffers else tensor, device=call.data_device)
+            for name, tensor in produced.items()
         }
         if self._first_results is None:
             given = [*(buffer.memory for buffer in buffers.values()), *leaves(call.plain)]

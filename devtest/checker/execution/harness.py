@@ -47,7 +47,7 @@ class Trial:
 class Harness:
     def __init__(self, call: Call, options: Options, seed: int) -> None:
         self.call, self.options, self._seed = call, options, seed
-        self._sampler, self._draw_count = Sampler(seed, call.plain, options.constraint), 0
+        self._sampler, self._draw_count = Sampler(call, seed, options.constraint), 0
         self.first = self.draw(ORDINARY)
         results = [name for name in self.first.expected if name not in call.written and not name.endswith(GRAD)]
         self.executor = Executor(call, len(results) if call.reference else None)

@@ -14,7 +14,7 @@ class ConstraintFailed(UsageError):
 
 
 def as_input(given: Any, spec: Input, source: str) -> torch.Tensor:
-    values = torch.as_tensor(given, device="cpu").detach()
+    values = (given if isinstance(given, torch.Tensor) else torch.as_tensor(given, device="cpu")).detach()
     if values.shape != spec.shape:
         raise UsageError(f"{source} has shape {tuple(values.shape)}, but its spec says {spec.shape}.")
     return values.to(spec.dtype).resolve_conj().contiguous()
@@ -25,8 +25,9 @@ def constrained(
     values: Mapping[str, torch.Tensor],
     specs: Mapping[str, Input],
     plain: Mapping[str, Any],
+    device: torch.device,
 ) -> dict[str, torch.Tensor]:
-    copies = {name: tensor.clone() for name, tensor in values.items()}
+    copies = {name: tensor.to(device, copy=True) for name, tensor in values.items()}
     arguments = {**plain, **copies}
     try:
         returned = constraint(arguments)
@@ -45,4 +46,7 @@ def constrained(
     for name, value in arguments.items():
         if name not in specs and (name not in plain or value is not plain[name]):
             raise UsageError(f"constraint may set the inputs ({', '.join(specs)}), but it set {name!r}.")
-    return {name: as_input(arguments[name], spec, f"after the constraint, {name}") for name, spec in specs.items()}
+    return {
+        name: as_input(arguments[name], spec, f"after the constraint, {name}").to(values[name].device)
+        for name, spec in specs.items()
+    }

@@ -19,7 +19,7 @@ class Draw:
     number: int
     """Its place among the draws of its check."""
     inputs: Tensors
-    """On the CPU, in their own dtypes. The upstream gradients are among them."""
+    """On the call's `data_device`, as `expected` is, in their own dtypes. The upstream gradients are among them."""
     expected: Mapping[str, torch.Tensor | None]
 
     @property
@@ -31,22 +31,23 @@ class Draw:
         """The outputs for which the reference gives no number where they are defined."""
         answers = {name: answer for name, answer in self.expected.items() if answer is not None and answer.numel()}
         values = {name: call.defined(name, answer).view(-1) for name, answer in answers.items()}
-        return [name for name, flat in values.items() if flat[:1].isnan().all() and flat.isnan().all()]
+        return [name for name, flat in values.items() if (not len(flat) or flat[0].isnan()) and flat.isnan().all()]
 
 
 def make_draw(call: Call, sampler: Sampler, pattern: Pattern, number: int) -> Draw:
     """Raises `ReferenceFailed` if the reference does."""
-    inputs = sampler.inputs(call.inputs, pattern, number)
+    inputs = sampler.inputs(pattern, number)
     inputs |= {name: sampler.one(name, spec, patterns.ORDINARY, number) for name, spec in call.upstream.items()}
     try:
-        expected = call.expected({name: widened(tensor) for name, tensor in inputs.items()})
+        expected = call.expected({name: widened(tensor, call.reference_device) for name, tensor in inputs.items()})
     except UsageError:
         raise
     except Exception as error:
         raise ReferenceFailed(
             f"the reference raised {type(error).__name__} on {pattern.description}: {error}\n"
-            f"It gets {', '.join([*call.inputs, *call.plain]) or 'nothing'} by keyword, with tensors on the CPU in "
-            "float64 or int64. Say which inputs are valid with low=, high=, dist= or constraint=."
+            f"It gets {', '.join([*call.inputs, *call.plain]) or 'nothing'} by keyword, with tensors on "
+            f"{call.reference_device} in float64 or int64. Say which inputs"
+            " are valid with low=, high=, dist= or constraint=."
         ) from error
     for name, spec in call.written.items():
         if (answer := expected.get(name)) is not None and answer.shape != spec.shape:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -68,7 +68,7 @@ class Pattern:
 
 
 def _like(normal: torch.Tensor) -> torch.Tensor:
-    return empty(normal.shape, normal.dtype)
+    return empty(normal.shape, normal.dtype, normal.device)
 
 
 def _scaled(normal: torch.Tensor, scale: float, centre: float = 0) -> torch.Tensor:
@@ -121,9 +121,9 @@ def _heavy_ends(normal: torch.Tensor, _: FloatFormat) -> torch.Tensor:
     return values
 
 
-def spikes(shape: torch.Size, first: int, last: int) -> torch.Tensor:
+def spikes(shape: Sequence[int], first: int, last: int, device: torch.device) -> torch.Tensor:
     """`first` at the start of each long axis and `last` at its end. They add up where they meet; the rest is 0."""
-    marks = torch.zeros(shape, dtype=torch.int8, device="cpu")
+    marks = torch.zeros(shape, dtype=torch.int8, device=device)
     for axis, size in enumerate(shape):
         if size > _SHORT_AXIS:
             marks.select(axis, 0).add_(first)
@@ -133,7 +133,7 @@ def spikes(shape: torch.Size, first: int, last: int) -> torch.Tensor:
 
 def _spiked(description: str, first: int, last: int, masks: bool = False) -> Pattern:
     def floats(normal: torch.Tensor, _: FloatFormat) -> torch.Tensor:
-        return _scaled(normal, 1 / 32).add_(spikes(normal.shape, first, last), alpha=5)
+        return _scaled(normal, 1 / 32).add_(spikes(normal.shape, first, last, normal.device), alpha=5)
 
     return dataclasses.replace(
         HEAVY_ENDS, description=description, floats=floats, ends=(first, last), spikes_masks=masks

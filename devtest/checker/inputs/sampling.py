@@ -1,15 +1,16 @@
-"""Draws the inputs' values. They depend on the seed, the argument's name and its spec, and on nothing else."""
+"""Draws the inputs' values. They depend on the seed, the argument's name, its spec and the kind of device."""
 
 import contextlib
 import hashlib
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 
+from devtest.checker.call import Call
 from devtest.checker.elements import bits_of
 from devtest.checker.inputs import patterns
 from devtest.checker.inputs.constraints import as_input, constrained
@@ -24,46 +25,53 @@ _FRESH_NOISE_LIMIT = 2**16
 _DRAWN_AT_ONCE = 2**19
 
 
-def generator_for(*key: object) -> torch.Generator:
-    return torch.Generator().manual_seed(int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=4).digest()))
+def generator_for(device: torch.device, *key: object) -> torch.Generator:
+    digest = hashlib.blake2b(repr(key).encode(), digest_size=4).digest()
+    return torch.Generator(device).manual_seed(int.from_bytes(digest))
 
 
 @contextlib.contextmanager
-def _as_default(generator: torch.Generator) -> Iterator[None]:
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Makes a user's function repeatable, and keeps it from disturbing the caller's random numbers."""
-    saved = torch.get_rng_state()
-    torch.set_rng_state(generator.get_state())
+    generators = [torch.default_generator]
+    if device.type != "cpu":
+        generators.append(torch.get_device_module(device).default_generators[device.index])
+    saved = [generator.get_state() for generator in generators]
+    for generator in generators:
+        generator.manual_seed(seed)
     try:
         yield
     finally:
-        torch.set_rng_state(saved)
+        for generator, state in zip(generators, saved, strict=True):
+            generator.set_state(state)
 
 
 class Sampler:
-    def __init__(self, seed: int, plain: Mapping[str, Any], constraint: Callable[[dict[str, Any]], Any] | None) -> None:
-        self._seed, self._plain, self._constraint = seed, plain, constraint
+    def __init__(self, call: Call, seed: int, constraint: Callable[[dict[str, Any]], Any] | None) -> None:
+        self._call, self._seed, self._constraint, self._device = call, seed, constraint, call.data_device
+        self._given = {name: spec.data.to(self._device) for name, spec in call.inputs.items() if spec.data is not None}
         self._noise: dict[str, torch.Tensor] = {}
 
-    def inputs(self, specs: Mapping[str, Input], pattern: Pattern, number: int) -> dict[str, torch.Tensor]:
+    def inputs(self, pattern: Pattern, number: int) -> dict[str, torch.Tensor]:
+        call, specs = self._call, self._call.inputs
         floats = [name for name, spec in specs.items() if spec.is_free and not is_integral(spec.dtype)]
         largest = max(floats, key=lambda name: math.prod(specs[name].shape), default=None)
-        is_differentiated = any(spec.requires_grad for spec in specs.values())
         values = {}
         for name, spec in specs.items():
             own = (pattern.for_smaller_inputs or pattern) if name in floats and name != largest else pattern
             values[name] = self.one(name, spec, own, number)
             # One zero ties with nothing in its tensor, but with the other inputs. At a kink any gradient is right.
-            if pattern.has_one_zero and name in floats and not is_differentiated and holds_zero(spec):
-                bits_of(values[name]).view(-1)[1:2] = 0
+            if pattern.has_one_zero and name in floats and not call.differentiated and holds_zero(spec):
+                bits_of(values[name]).view(-1)[1:2].zero_()
         if self._constraint is None:
             return values
-        with _as_default(generator_for(self._seed, number)):
-            return constrained(self._constraint, values, specs, self._plain)
+        with _seeded(generator_for(self._device, self._seed, number).initial_seed(), self._device):
+            return constrained(self._constraint, values, specs, call.plain, call.reference_device)
 
     def one(self, name: str, spec: Input, pattern: Pattern, number: int) -> torch.Tensor:
-        if spec.data is not None:
-            return spec.data
-        generator = generator_for(self._seed, name, tuple(spec.shape), number)
+        if name in self._given:
+            return self._given[name]
+        generator = generator_for(self._device, self._seed, name, tuple(spec.shape), number)
         if spec.dist is not None:
             values = _from_distribution(name, spec, generator)
         elif is_integral(spec.dtype):
@@ -79,21 +87,21 @@ class Sampler:
     ) -> torch.Tensor:
         if not pattern.is_ordinary and name in self._noise:
             return self._noise[name]
-        noise = _fill_normal(empty(_parts_shape(spec), _draw_dtype(spec)), generator)
+        noise = _fill_normal(empty(_parts_shape(spec), _draw_dtype(spec), self._device), generator)
         if number == 0 and pattern.is_ordinary and noise.numel() > _FRESH_NOISE_LIMIT:
             self._noise[name] = noise
         return noise
 
 
 def _fill_normal(out: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-    """torch draws on one thread, so each part of a large tensor gets a generator of its own."""
-    if out.numel() <= _DRAWN_AT_ONCE:
+    """On the CPU torch draws on one thread, so each part of a large tensor gets a generator of its own."""
+    if out.numel() <= _DRAWN_AT_ONCE or not out.is_cpu:
         return out.normal_(generator=generator)
     seed = generator.initial_seed()
 
     @torch.inference_mode(out.is_inference())  # which each thread has for itself
     def fill(number: int, part: torch.Tensor) -> None:
-        part.normal_(generator=generator_for(seed, number))
+        part.normal_(generator=generator_for(out.device, seed, number))
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         list(pool.map(fill, itertools.count(), out.view(-1).split(_DRAWN_AT_ONCE)))
@@ -147,7 +155,7 @@ def _floats(spec: Input, pattern: Pattern, normal: torch.Tensor, generator: torc
     else:
         least, greatest = _held(form, low, high)
         inside = make_tensor(
-            values.shape, dtype=values.dtype, device="cpu", low=least, high=greatest, generator=generator
+            values.shape, dtype=values.dtype, device=values.device, low=least, high=greatest, generator=generator
         )
         if pattern.is_ordinary:
             values = inside
@@ -159,7 +167,7 @@ def _floats(spec: Input, pattern: Pattern, normal: torch.Tensor, generator: torc
 def _integers(spec: Input, pattern: Pattern, generator: torch.Generator) -> torch.Tensor:
     low, high = integers_between(spec.dtype, *spec.range)
     if spec.dtype == torch.bool and pattern.spikes_masks and pattern.ends and high - low == 2:
-        marks = patterns.spikes(torch.Size(spec.shape), *pattern.ends)
+        marks = patterns.spikes(spec.shape, *pattern.ends, generator.device)
         return marks != 0 if sum(pattern.ends) > 0 else marks == 0
     if not pattern.whole_range:
         if spec.low is None or spec.high is None:
@@ -170,48 +178,52 @@ def _integers(spec: Input, pattern: Pattern, generator: torch.Generator) -> torc
     elif pattern.sign < 0 and (low < 0 or spec.dtype == torch.bool):
         high = max(low + 1, min(high, 0))
     if pattern.ends and any(pattern.ends) and not pattern.spikes_masks and high - low > 2:
-        marks = patterns.spikes(torch.Size(spec.shape), *pattern.ends)
-        inner = make_tensor(spec.shape, dtype=spec.dtype, device="cpu", low=low + 1, high=high - 1, generator=generator)
-        lowest, highest = torch.tensor([low, high - 1], dtype=spec.dtype, device="cpu")
+        marks = patterns.spikes(spec.shape, *pattern.ends, generator.device)
+        inner = _between(spec, low + 1, high - 1, generator)
+        lowest, highest = torch.tensor([low, high - 1], dtype=spec.dtype, device=generator.device)
         chosen = bits_of(inner).where(marks == 0, bits_of(highest).where(marks > 0, bits_of(lowest)))
         return chosen.view(spec.dtype)
-    values = make_tensor(spec.shape, dtype=spec.dtype, device="cpu", low=low, high=high, generator=generator)
+    values = _between(spec, low, high, generator)
     if pattern.reaches_bounds and values.numel() > 2:
-        ends = torch.tensor([high - 1, low], dtype=spec.dtype, device="cpu")
+        ends = torch.tensor([high - 1, low], dtype=spec.dtype, device=generator.device)
         values.view(-1)[0], values.view(-1)[-1] = ends
     return values
 
 
 def _from_distribution(name: str, spec: Input, generator: torch.Generator) -> torch.Tensor:
-    shape, dist = tuple(spec.shape), spec.dist
-    with _as_default(generator):
-        if dist == "uniform":
-            return _uniform(spec)
-        if isinstance(dist, str):
-            drawn: Any = torch.randn(
-                shape, dtype=torch.cdouble if spec.dtype.is_complex else torch.double, device="cpu"
-            )
-        elif isinstance(dist, torch.distributions.Distribution):
+    shape, dist, device = tuple(spec.shape), spec.dist, generator.device
+    if dist == "uniform":
+        return _uniform(spec, generator)
+    if isinstance(dist, str):
+        dtype = torch.cdouble if spec.dtype.is_complex else torch.double
+        drawn: Any = torch.randn(shape, dtype=dtype, device=device, generator=generator)
+    elif isinstance(dist, torch.distributions.Distribution):
+        with _seeded(generator.initial_seed(), device):
             drawn = dist.sample(shape[: len(shape) - len(dist.batch_shape + dist.event_shape)])
-        elif callable(dist):
+    elif callable(dist):
+        with _seeded(generator.initial_seed(), device):
             drawn = dist(shape)
-        else:
-            drawn = torch.full(shape, dist, dtype=spec.dtype, device="cpu")  # type: ignore[arg-type]
-    values = as_input(drawn, spec, f"the dist of {name}")
+    else:
+        drawn = torch.full(shape, dist, dtype=spec.dtype, device=device)  # type: ignore[arg-type]
+    values = as_input(drawn, spec, f"the dist of {name}").to(device)
     if spec.low is None and spec.high is None:
         return values
     if is_integral(spec.dtype):
         low, high = integers_between(spec.dtype, *spec.range)
-        return torch.as_tensor(drawn, device="cpu").long().clamp(low, high - 1).to(spec.dtype)
+        return torch.as_tensor(drawn, device=device).long().clamp(low, high - 1).to(spec.dtype)
     return _stored((torch.view_as_real(values) if values.is_complex() else values).double(), spec, *spec.range)
 
 
-def _uniform(spec: Input) -> torch.Tensor:
+def _between(spec: Input, low: float, high: float, generator: torch.Generator) -> torch.Tensor:
+    return make_tensor(spec.shape, dtype=spec.dtype, device=generator.device, low=low, high=high, generator=generator)
+
+
+def _uniform(spec: Input, generator: torch.Generator) -> torch.Tensor:
     if is_integral(spec.dtype):
-        return make_tensor(spec.shape, dtype=spec.dtype, device="cpu", low=spec.range[0], high=spec.range[1])
+        return _between(spec, *spec.range, generator)
     low = spec.low if spec.low is not None else min(-1, spec.range[1] - 2)
     high = spec.high if spec.high is not None else max(1, low + 1)
-    return make_tensor(spec.shape, dtype=spec.dtype, device="cpu", low=low, high=high)
+    return _between(spec, low, high, generator)
 
 
 def _with_special_values(
@@ -224,7 +236,7 @@ def _with_special_values(
         return _stored(tiny, spec, low, high) if low <= 0 <= high else values
     if not chosen or not parts.numel():
         return values
-    flat, anywhere = parts.view(-1), int(torch.randint(parts.numel(), (), generator=generator, device="cpu"))
+    flat, anywhere = parts.view(-1), int(torch.randint(parts.numel(), (), generator=generator, device=parts.device))
     has_inf = spec.dtype.itemsize > 1 or spec.dtype == torch.float8_e5m2
     if "NaN" in kind:
         flat[anywhere if kind == "a NaN" else -1] = math.nan

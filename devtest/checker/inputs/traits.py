@@ -2,7 +2,7 @@
 
 import torch
 
-from devtest.checker.elements import bits_of, sample_of
+from devtest.checker.elements import bits_of, sampled
 from devtest.checker.inputs.draw import Draw
 
 
@@ -14,11 +14,9 @@ def _answers(draw: Draw) -> list[torch.Tensor]:
     return list(draw.forward_answers.values())
 
 
-def _holds_size(values: torch.Tensor, size: torch.Tensor) -> bool:
-    if (stored := size.to(values.dtype)).double() != size:
-        return False
-    cells = bits_of(values).numpy()
-    return any((cells == bits_of(signed.to(stored.dtype)).item()).any() for signed in (size, -size))
+def _holds_size(values: torch.Tensor, size: float) -> bool:
+    stored = torch.tensor([size, -size], dtype=torch.float64, device="cpu").to(values.dtype)
+    return float(stored[0]) == size and any(bool((bits_of(values) == bits).any()) for bits in bits_of(stored).tolist())
 
 
 def only_selects(first: Draw) -> bool:
@@ -30,7 +28,7 @@ def only_selects(first: Draw) -> bool:
         if not answer.is_floating_point():  # positions
             is_position = answer.dtype == torch.int64 and 0 <= int(few.min()) <= int(few.max()) < floats[0].numel()
             return is_position and len(floats) == 1
-        sizes = few[few != 0][:8].double().abs()
+        sizes = [abs(value) for value in few.double().tolist() if value][:8]
         return len(sizes) > 0 and all(any(_holds_size(x, size) for x in floats) for size in sizes)
 
     return bool(floats and answers) and all(map(is_chosen, answers))
@@ -53,8 +51,7 @@ def rounds_to_nearest(first: Draw) -> bool:
     def is_rounded(answer: torch.Tensor, values: torch.Tensor) -> bool:
         if answer.shape != values.shape or answer.is_complex():
             return False
-        sample = sample_of(values.numel())
-        whole, given = answer.view(-1)[sample].double(), values.reshape(-1)[sample].double()
+        whole, given = sampled(answer).double(), sampled(values).double()
         return bool((whole.frac() == 0).all() and ((whole - given).abs() <= 0.5).all() and (whole != given).any())
 
     return any(is_rounded(answer, values) for answer in _answers(first) for values in _floats(first))

@@ -1,6 +1,6 @@
 """A tensor inside a larger allocation, whose every other byte is watched."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -21,9 +21,10 @@ class Stray:
     where: str
 
 
-def _all_equal(cells: torch.Tensor, bits: int) -> bool:
-    # Each is the same as the one eight further on, which lets whole words be compared.
-    return bool((cells[:8] == bits).all()) and same_bits(cells[8:], cells[:-8])
+def _all_equal(parts: Sequence[torch.Tensor], bits: int) -> bool:
+    """It waits for the device once."""
+    ends = [end for cells in parts if len(cells) for end in cells.aminmax()]
+    return not ends or set(torch.stack(ends).tolist()) == {bits}
 
 
 Allocator = Callable[[int, torch.device], tuple[torch.Tensor, int]]
@@ -36,7 +37,7 @@ All the rest of the memory is poisoned and watched. It may be nothing, but the w
 def with_guard_bands(size: int, device: torch.device) -> tuple[torch.Tensor, int]:
     band = min(max(2 * size, _LEAST_BAND), _GREATEST_BAND) // _ALIGNMENT * _ALIGNMENT
     total = [2 * band + size + -size % _ALIGNMENT + _ALIGNMENT]
-    memory = empty(total, torch.uint8) if device.type == "cpu" else torch.empty(total, dtype=torch.uint8, device=device)
+    memory = empty(total, torch.uint8, device)
     return memory, band + -memory.data_ptr() % _ALIGNMENT
 
 
@@ -81,7 +82,7 @@ class Guarded:
     def remember(self) -> None:
         """For `is_as_loaded`. One look at all the memory costs less than picking out scattered elements."""
         if not self._view.is_contiguous():
-            self._as_loaded = copy_of(self.memory) if self.memory.is_cpu else self.memory.clone()
+            self._as_loaded = copy_of(self.memory)
 
     def is_as_loaded(self) -> bool:
         """False decides nothing."""
@@ -94,17 +95,14 @@ class Guarded:
     def holds(self, values: torch.Tensor) -> bool:
         return same_bits(self._view, values.to(self._view.device))
 
-    def values(self) -> torch.Tensor:
-        return copy_of(self._view)
-
     def stray_writes(self) -> Stray | None:
         """Ask last: this may overwrite the tensor."""
         if self._has_gaps:
             bits_of(self._view[self._distinct]).fill_(self._around)
-        if all(_all_equal(cells, self._around) for cells in ([self._cells] if self._has_gaps else self._bands)):
+        if _all_equal([self._cells] if self._has_gaps else self._bands, self._around):
             return None
         bits_of(self._view[self._distinct]).fill_(self._around)
-        hits = ((self._cells != self._around).nonzero().cpu() // self._parts - self._start).unique()
+        hits = ((self._cells != self._around).nonzero() // self._parts - self._start).unique()
         first, last, extent = int(hits[0]), int(hits[-1]), self.placement.extent
         if last >= extent:
             return Stray(len(hits), f"up to {last - extent + 1} past its end")

@@ -12,8 +12,8 @@ from devtest.checker.specs import InOut, Output, TensorSpec, Workspace
 
 def _odd_byte(mask: torch.Tensor, spec: TensorSpec) -> int | None:
     """Some of torch's operators take such a byte for true, and others add it up."""
-    cells = mask.view(torch.uint8).cpu()
-    cells = cells if (defined := getattr(spec, "defined", None)) is None else cells[defined]
+    cells = mask.view(torch.uint8)
+    cells = cells if (defined := getattr(spec, "defined", None)) is None else cells[defined.to(cells.device)]
     return top if cells.numel() and (top := int(cells.max())) > 1 else None
 
 

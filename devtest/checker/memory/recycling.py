@@ -26,11 +26,11 @@ def recycling() -> Iterator[None]:
         _spares.reset(token)
 
 
-def empty(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-    """A contiguous CPU tensor."""
+def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """A contiguous tensor. On a GPU, torch's own allocator recycles."""
     size, spares = math.prod(shape) * dtype.itemsize, _spares.get(None)
-    if size < _LARGE or spares is None:
-        return torch.empty(shape, dtype=dtype, device="cpu")
+    if size < _LARGE or spares is None or device.type != "cpu":
+        return torch.empty(shape, dtype=dtype, device=device)
     fitting = [(len(block), place) for place, block in enumerate(spares) if size <= len(block) <= 4 * size]
     block = spares.pop(min(fitting)[1]) if fitting else _new_block(size)
     loan = block[:size]  # lives exactly as long as the storage made from it
@@ -43,5 +43,5 @@ def _new_block(size: int) -> Array:
     return aligned_bytes(size + size // 4)
 
 
-def copy_of(tensor: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
-    return empty(tensor.shape, dtype or tensor.dtype).copy_(tensor.detach())
+def copy_of(tensor: torch.Tensor, dtype: torch.dtype | None = None, device: torch.device | None = None) -> torch.Tensor:
+    return empty(tensor.shape, dtype or tensor.dtype, device or tensor.device).copy_(tensor.detach())

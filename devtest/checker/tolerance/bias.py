@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-import numpy as np
 import torch
 
 from devtest.tensors.formats import FLOAT_FORMATS
@@ -42,7 +41,8 @@ class RoundingBias:
             return
         actual, expected, nearest = (values[telling] / ulp[telling] for values in (actual, expected, nearest))
         # Values with the same digits are often rounded alike, so they count once.
-        once = torch.from_numpy(np.unique(expected.numpy(), return_index=True)[1])
+        ordered, order = expected.sort(stable=True)
+        once = order[ordered.diff(prepend=ordered[:1] - 1) != 0]
         self._count(actual[once], expected[once], nearest[once])
 
     def _count(self, actual: torch.Tensor, expected: torch.Tensor, nearest: torch.Tensor) -> None:
@@ -50,7 +50,10 @@ class RoundingBias:
         self._total += len(expected)
         self._not_nearest += int((actual != nearest).sum())
         # Where the exact values lie on a lattice, as thirds do, a rounded constant can pass for truncation.
-        is_rich = len(expected) >= 1000 and expected.frac().abs().histc(16, 0, 1).min() > len(expected) / 40
+        is_rich = (
+            len(expected) >= 1000
+            and (16 * expected.frac().abs()).long().bincount(minlength=16).min() > len(expected) / 40
+        )
         for direction, errors in _directed(actual - expected, expected).items():
             matching = (errors > 0) & (errors < 1 - 1e-6)
             self._matches[direction] += int(matching.sum())

@@ -5,7 +5,7 @@ import math
 
 import torch
 
-from devtest.checker.elements import wide
+from devtest.checker.elements import take, wide
 from devtest.checker.results import Bug
 from devtest.checker.tolerance import bias, error_model, short_formats
 from devtest.checker.tolerance.distances import float_errors, integer_errors, rounded, sizes_of, suspects, typical
@@ -25,7 +25,7 @@ class IntegerComparison:
         self._output, actual = output, output.actual.view(-1)
         self._stored = rounded(output.expected, actual.dtype)
         self._index = output.with_suspects((actual != self._stored.view(-1)).nonzero().view(-1))
-        self._errors = integer_errors(actual[self._index], self._stored.view(-1)[self._index])
+        self._errors = integer_errors(take(actual, self._index), take(self._stored, self._index))
         if output.expected.is_floating_point():
             self._errors.masked_fill_(~output.expected.view(-1)[self._index].isfinite(), 0)
 
@@ -34,12 +34,12 @@ class IntegerComparison:
         if not errors.any():
             return None
         actual, stored, sample = (
-            output.actual.view(-1)[index],
-            self._stored.view(-1)[index],
+            take(output.actual, index),
+            take(self._stored, index),
             slice(len(output.sample)),
         )
         if (own := (reruns.own or {}).get(output.name)) is not None and not reruns.draw.pattern.extreme:
-            own = rounded(own.view(-1)[index], actual.dtype)
+            own = rounded(take(own, index), actual.dtype)
             if not reruns.draw.pattern.measures_precision or float((own != stored)[sample].double().mean()) <= _RARE:
                 errors = errors.masked_fill(own == actual, 0)
         allowed = torch.full_like(errors, 2 * reruns.swings.get(output.name, 0))
@@ -59,7 +59,10 @@ class FloatComparison:
         self._index = output.sample
         if not output.is_all_sampled:
             self._index = output.with_suspects(suspects(actual, expected, *error_model.unmeasured(model)))
-        self._actual, self._expected = wide(actual[self._index], expected), wide(expected[self._index], actual)
+        self._actual, self._expected = (
+            wide(take(actual, self._index), expected),
+            wide(take(expected, self._index), actual),
+        )
         self._errors = self._distances(self._actual, self._expected)
         self._sizes = sizes_of(self._expected, actual.dtype)
         self._sample = slice(len(output.sample))
@@ -88,7 +91,7 @@ class FloatComparison:
         sizes = Sizes(self._sizes, len(output.sample), slopes)
         magnitudes = self._sizes.clamp_min(typical(self._sizes[self._sample]))
         if own is not None:
-            sizes, errors = self._with_own(model, sizes, wide(own.view(-1)[self._index], self._actual), reruns)
+            sizes, errors = self._with_own(model, sizes, wide(take(own, self._index), self._actual), reruns)
         if sizes.slopes is not None:
             magnitudes = magnitudes.maximum(sizes.slopes)
         allowed = error_model.for_each_element(model, sizes)

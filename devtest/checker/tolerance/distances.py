@@ -66,7 +66,7 @@ def typical(sizes: torch.Tensor) -> float:
 
 def suspects(actual: torch.Tensor, expected: torch.Tensor, rtol: float, atol: float) -> torch.Tensor:
     """The flat positions whose error is not within `atol + rtol * |expected|`."""
-    rule, found = Rule(rtol, atol), [torch.empty(0, dtype=torch.int64, device="cpu")]
+    rule, found = Rule(rtol, atol), [torch.empty(0, dtype=torch.int64, device=actual.device)]
     for start in range(0, len(actual), _CHUNK):
         pair = actual[start : start + _CHUNK], expected[start : start + _CHUNK]
         # The engine is far quicker to say that there are none, but where there are some, more will follow.

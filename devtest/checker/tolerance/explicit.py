@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from devtest.checker.elements import wide
+from devtest.checker.elements import take, wide
 from devtest.checker.options import Tolerance
 from devtest.checker.results import Bug
 from devtest.checker.tolerance.distances import float_errors, integer_errors, rounded, sizes_of, typical
@@ -23,7 +23,7 @@ def _stored(expected: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 
 def _defined(output: JudgedOutput, values: torch.Tensor) -> torch.Tensor:
-    return values.view(-1) if output.defined is None else values.view(-1)[output.defined]
+    return values.view(-1) if output.defined is None else take(values, output.defined)
 
 
 def lets_zeros_pass(output: JudgedOutput, rule: Rule) -> bool:
@@ -50,10 +50,13 @@ def by_elements(output: JudgedOutput, rule: Rule, lenient: bool) -> Mismatch | N
     failed = ~cleared(got, wanted, rule)
     if is_integral(dtype):  # the screen clears none that float64 cannot hold
         failed[failed.clone()] = torch.tensor(
-            [not rule.accepts(*pair) for pair in zip(got[failed].tolist(), wanted[failed].tolist(), strict=True)],
-            device="cpu",
+            [
+                not rule.accepts(*pair)
+                for pair in zip(take(got, failed).tolist(), take(wanted, failed).tolist(), strict=True)
+            ],
+            device=actual.device,
         )
-    index, (rtol, atol) = _defined(output, torch.arange(actual.numel(), device="cpu")), rule.floats
+    index, (rtol, atol) = _defined(output, torch.arange(actual.numel(), device=actual.device)), rule.floats
     allowed = -excess(0, sizes, rtol, atol)
     return elementwise(output.name, actual, stored, index, errors, allowed, sizes.clamp_min(typical(sizes)), failed)
 

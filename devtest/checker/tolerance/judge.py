@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import torch
 
 from devtest.checker.call import GRAD, Call, Tensors
-from devtest.checker.elements import sample_of, wide
+from devtest.checker.elements import sample_of, sampled, wide
 from devtest.checker.inputs.draw import Draw
 from devtest.checker.options import Options
 from devtest.checker.results import Bug
@@ -71,10 +71,9 @@ class Judge:
         return None
 
     def _output(self, name: str, actual: torch.Tensor, expected: torch.Tensor) -> JudgedOutput:
-        if (defined := getattr(self._call.written.get(name), "defined", None)) is None:
-            return JudgedOutput(name, actual, expected, None, sample_of(actual.numel()))
-        positions = defined.reshape(-1).nonzero().view(-1)
-        return JudgedOutput(name, actual, expected, defined.reshape(-1), positions[sample_of(len(positions))])
+        if (defined := self._call.masks.get(name)) is None:
+            return JudgedOutput(name, actual, expected, None, sample_of(actual.numel(), actual.device))
+        return JudgedOutput(name, actual, expected, defined, sampled(defined.nonzero()))
 
     def _not_finite(self, output: JudgedOutput, reruns: Reruns) -> Mismatch | None:
         """Blames a NaN or an infinity where the reference has an ordinary number, in the working precision too."""

@@ -1,5 +1,6 @@
 """One output beside its expected values, and the words for how it is wrong."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,7 +59,7 @@ def describe_elements(
     margin = f" ± {allowed:.2g}" if allowed else ""
     lines = [f"{at} is {_number(got)}, but should be {_number(wanted)}{margin}."]
     if actual.numel() > 1:
-        axes = zip(np.unravel_index(wrong.numpy(), shape), shape, strict=True)
+        axes = ((wrong // math.prod(shape[axis + 1 :]) % size, size) for axis, size in enumerate(shape))
         spans = [_span(int(axis.min()), int(axis.max()), size) for axis, size in axes]
         where = f", all in {name}[{', '.join(spans)}]" if set(spans) != {":"} and len(wrong) > 1 else ""
         lines.append(

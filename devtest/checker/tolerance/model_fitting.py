@@ -7,7 +7,7 @@ import math
 import torch
 
 from devtest.checker.call import GRAD
-from devtest.checker.elements import sample_of, wide
+from devtest.checker.elements import sampled, take, wide
 from devtest.checker.inputs import patterns
 from devtest.checker.inputs.draw import Draw
 from devtest.checker.tolerance.distances import sizes_of, typical
@@ -26,7 +26,7 @@ _FLOAT32 = FLOAT_FORMATS[torch.float32]
 def _size_of_products(draw: Draw) -> float:
     """A guess at the intermediates, where the result tells nothing about them."""
     floats = (x for x in draw.inputs.values() if not is_integral(x.dtype))
-    return math.prod(max(1, typical(sizes_of(wide(x.reshape(-1)[sample_of(x.numel())]), x.dtype))) for x in floats)
+    return math.prod(max(1, typical(sizes_of(wide(sampled(x)), x.dtype))) for x in floats)
 
 
 def _hidden_sizes(reruns: Reruns, name: str) -> tuple[torch.Tensor, torch.Tensor]:
@@ -34,9 +34,8 @@ def _hidden_sizes(reruns: Reruns, name: str) -> tuple[torch.Tensor, torch.Tensor
     single, expected = reruns.in_float32.get(name), reruns.draw.expected[name]
     if single is None or expected is None or single.dtype.to_real() != torch.float32:
         return torch.zeros(1, device="cpu"), torch.zeros(1, device="cpu")
-    sample = sample_of(expected.numel())
-    wanted = wide(expected.view(-1)[sample])
-    sizes = (wide(single.view(-1)[sample]) - wanted).abs() / SINGLE - 2 * wanted.abs()
+    wanted = wide(sampled(expected))
+    sizes = (wide(sampled(single)) - wanted).abs() / SINGLE - 2 * wanted.abs()
     return sizes.nan_to_num_(0, 0, 0).clamp_min_(0), wanted.abs()
 
 
@@ -47,7 +46,7 @@ class ModelFitter:
 
     def scales(self, output: JudgedOutput, draw: Draw) -> tuple[float, float]:
         """The size of a typical element in this draw, and in the first."""
-        scale = typical(sizes_of(wide(output.expected.view(-1)[output.sample]), output.actual.dtype))
+        scale = typical(sizes_of(wide(take(output.expected, output.sample)), output.actual.dtype))
         return scale, self._first_scales.setdefault(output.name, scale)
 
     def unmeasured(self, output: JudgedOutput, draw: Draw, precision: Precision) -> ErrorModel:

@@ -3,15 +3,17 @@
 They are made only when an error is too large to accept without them.
 """
 
+import contextlib
 import functools
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 
 from devtest.checker.call import Call, Tensors
-from devtest.checker.elements import wide, widened
+from devtest.checker.elements import take, wide, widened
 from devtest.checker.inputs.draw import Draw
 from devtest.checker.inputs.sampling import generator_for
 from devtest.tensors import is_integral
@@ -23,6 +25,21 @@ _STEEP = 2.0**8
 
 def _finite_distance(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
     return (one - other).abs().nan_to_num_(0, 0, 0)
+
+
+@contextlib.contextmanager
+def _without_tf32(device: torch.device) -> Iterator[None]:
+    """The reference's own errors widen the tolerance, so they must be those of float32. cuDNN's default is TF32."""
+    backends: Any = torch.backends
+    users = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn] if device.type == "cuda" else []
+    users = [user for user in users if user.fp32_precision == "tf32"]
+    for user in users:
+        user.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for user in users:
+            user.fp32_precision = "tf32"
 
 
 class Reruns:
@@ -37,12 +54,12 @@ class Reruns:
 
     @functools.cached_property
     def _generator(self) -> torch.Generator:
-        return generator_for(self._seed, "reruns")
+        return generator_for(self._call.data_device, self._seed, "reruns")
 
     def _answers(self, inputs: Tensors) -> dict[str, torch.Tensor]:
         """Empty if the reference cannot take these inputs: it owes us only the widened ones."""
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings(action="ignore"), _without_tf32(self._call.reference_device):
                 answers = self._call.expected(inputs)
         except Exception:
             return {}
@@ -75,7 +92,7 @@ class Reruns:
 
     def _noise(self, size: float) -> dict[str, torch.Tensor]:
         return {
-            name: torch.empty(x.shape, dtype=torch.float32, device="cpu").uniform_(
+            name: torch.empty(x.shape, dtype=torch.float32, device=x.device).uniform_(
                 -size, size, generator=self._generator
             )
             for name, x in self.draw.inputs.items()
@@ -153,6 +170,6 @@ class Reruns:
         self.terms = terms
 
     def _change_some(self, flat: torch.Tensor, count: int) -> None:
-        index = torch.randint(len(flat), (count,), generator=self._generator, device="cpu")
+        index = torch.randint(len(flat), (count,), generator=self._generator, device=flat.device)
         # An integer may be an index, so it takes the value of another.
-        flat[index] = flat[index - 1] if is_integral(flat.dtype) else flat[index] / 2
+        flat[index] = take(flat, index - 1) if is_integral(flat.dtype) else flat[index] / 2

@@ -11,9 +11,9 @@ from devtest.checker.inputs.draw import Draw
 
 
 def objection(verify: Callable[..., Any], call: Call, draw: Draw, outputs: Tensors) -> str | None:
-    inputs = {name: widened(draw.inputs[name]) for name in call.inputs} | call.plain
+    inputs = {name: widened(draw.inputs[name], call.reference_device) for name in call.inputs} | call.plain
     try:
-        verdict = verify(inputs, {name: widened(values) for name, values in outputs.items()})
+        verdict = verify(inputs, {name: widened(values, call.reference_device) for name, values in outputs.items()})
     # A wrong index, used to look something up, raises more than AssertionError.
     except (AssertionError, IndexError, RuntimeError) as error:
         return f"verify raised {type(error).__name__}{f': {error}' if str(error) else '.'}"

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from devtest import Input
+from devtest.checker.call import Call
 from devtest.checker.inputs import patterns
 from devtest.checker.inputs.sampling import Sampler
 
@@ -12,8 +13,12 @@ PLAIN += [*patterns.SPIKED, *patterns.SPIKED_MASKS, *patterns.LIMITS]
 ALL = [*PLAIN, *(patterns.special("x", kind) for kind in patterns.SPECIAL_VALUES)]
 
 
+def sampler_of(constraint=None, **arguments):
+    return Sampler(Call(print, None, torch.device("cpu"), arguments), 0, constraint)
+
+
 def drawn(spec, pattern):
-    values = Sampler(0, {}, None).inputs({"x": spec}, pattern, 1)["x"]
+    values = sampler_of(x=spec).inputs(pattern, 1)["x"]
     assert values.dtype == spec.dtype and values.shape == spec.shape
     return values
 
@@ -65,10 +70,10 @@ def test_a_distribution_holds_in_every_run(pattern):
 
 @pytest.mark.parametrize("pattern", ALL, ids=lambda pattern: pattern.description)
 def test_no_pattern_changes_the_random_numbers_that_a_large_input_keeps(pattern):
-    sampler, specs = Sampler(0, {}, None), {"x": Input((300, 300))}
-    first = sampler.inputs(specs, patterns.ORDINARY, 0)["x"]
+    sampler = sampler_of(x=Input((300, 300)))
+    first = sampler.inputs(patterns.ORDINARY, 0)["x"]
     before = first.clone()
-    sampler.inputs(specs, pattern, 1)
+    sampler.inputs(pattern, 1)
     assert torch.equal(first, before)
 
 
@@ -82,7 +87,7 @@ def test_a_large_input_is_the_same_on_any_number_of_threads(monkeypatch):
 
 
 def test_inputs_of_one_shape_differ():
-    values = Sampler(0, {}, None).inputs({"a": Input(9), "b": Input(9)}, patterns.ORDINARY, 0)
+    values = sampler_of(a=Input(9), b=Input(9)).inputs(patterns.ORDINARY, 0)
     assert not torch.equal(values["a"], values["b"])
 
 
@@ -93,6 +98,6 @@ def test_a_constraint_sees_the_plain_values_and_cannot_change_given_data():
         arguments["x"] = arguments["x"].double().clamp(max=arguments["limit"])
         arguments["given"] += 1
 
-    values = Sampler(0, {"limit": -3}, constraint).inputs({"x": Input(9), "given": given}, patterns.POSITIVE, 1)
+    values = sampler_of(constraint, x=Input(9), given=given, limit=-3).inputs(patterns.POSITIVE, 1)
     assert values["x"].tolist() == [-3] * 9 and values["x"].dtype == torch.float32
     assert values["given"].tolist() == [1, 1] and given.data.tolist() == [0, 0]
