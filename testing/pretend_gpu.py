@@ -9,7 +9,7 @@ import os
 
 from devtest.hardware import registry
 from devtest.hardware.cuda import CudaBackend
-from devtest.hardware.driver import VisibleGpu
+from devtest.hardware.gpus import VisibleGpu
 
 
 def install(**facts):

@@ -46,5 +46,6 @@ def _show(machine: Profile, requirements: list[Requirement]) -> None:
     for each in requirements:
         found = machine.facts.get(each.fact)
         is_met = each.holds_for(found)
-        table.add_row(str(each), "yes" if is_met else "no", registry.describe(each.fact, found), style="green" * is_met)
+        answer, style = ("yes", "green") if is_met else ("no", "")
+        table.add_row(str(each), answer, registry.describe(each.fact, found), style=style)
     Console(markup=False, emoji=False, highlight=False).print(details, "", table)

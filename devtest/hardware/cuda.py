@@ -4,11 +4,12 @@ import contextlib
 import gc
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
-from devtest.hardware import driver
+from devtest.hardware import driver, gpus
 from devtest.hardware.backend import Backend, Policy
+from devtest.hardware.gpus import VisibleGpu
 from devtest.hardware.requirement import FactValue
 
 
@@ -29,19 +30,28 @@ class CudaBackend(Backend):
         self._side_streams: dict[int, Any] = {}
         self._leased: Sequence[int] = ()
 
-    def visible_gpus(self) -> list[driver.VisibleGpu]:
+    def visible_gpus(self) -> list[VisibleGpu]:
         """Those that this process may use, found without starting CUDA."""
-        found = driver.query()
-        return driver.visible(() if isinstance(found, str) else found.gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
+        return gpus.visible()
 
-    def started_gpus(self) -> list[driver.VisibleGpu]:
+    def started_gpus(self) -> list[VisibleGpu]:
         """The same, as CUDA itself numbers them."""
         import torch
 
-        uuids = [str(torch.cuda.get_device_properties(index).uuid) for index in range(torch.cuda.device_count())]
+        if torch.version.hip:
+            return gpus.visible()[: _gpu_count()]
+        uuids = [str(torch.cuda.get_device_properties(index).uuid) for index in range(_gpu_count())]
         variable = os.environ.get("CUDA_VISIBLE_DEVICES")
-        words = variable.split(",") if variable else [f"GPU-{uuid}" for uuid in uuids]
-        return [] if torch.version.hip else list(map(driver.VisibleGpu, words, uuids))
+        return list(map(VisibleGpu, variable.split(",") if variable else map(str, range(len(uuids))), uuids))
+
+    @property
+    def visibility_variable(self) -> str:
+        """The environment variable that takes the GPUs' selectors."""
+        return gpus.visibility_variable()
+
+    def show_only(self, selectors: Iterable[str]) -> None:
+        """Hides the other GPUs from this process and its children. It has no effect once CUDA has started."""
+        os.environ[self.visibility_variable] = ",".join(selectors)
 
     def keep_to(self, indices: Sequence[int]) -> None:
         """Gives cases only these GPUs. Unlike CUDA_VISIBLE_DEVICES, it works after CUDA has started."""
@@ -68,10 +78,11 @@ class CudaBackend(Backend):
         # In this order: CUDA can call itself available with no device, and NVML can count GPUs that CUDA cannot start.
         if self.is_present() and torch.cuda.is_available():
             return None
+        if torch.version.hip:
+            hiding = "".join(f", and {name} is set" for name in gpus.VISIBILITY_VARIABLES if name in os.environ)
+            return f"ROCm finds no GPU (see `rocminfo`){hiding}"
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        return driver.explain_no_gpu(
-            torch.__version__, torch.version.cuda or torch.version.hip, driver.query(), visible
-        )
+        return driver.explain_no_gpu(torch.__version__, torch.version.cuda, driver.query(), visible)
 
     def facts(self) -> Mapping[str, FactValue]:
         import torch
@@ -80,11 +91,11 @@ class CudaBackend(Backend):
         if self.problem():
             return facts
         # A case may land on any of the GPUs, so the weakest speaks for them all.
-        gpus = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
-        facts |= {"gpus": len(gpus), "magma": bool(torch.cuda.has_magma)}
-        facts["gpu_memory"] = f"{min(gpu.total_memory for gpu in gpus) // 10**7 / 100}GB"
+        found = [torch.cuda.get_device_properties(index) for index in range(_gpu_count())]
+        facts |= {"gpus": len(found), "magma": bool(torch.cuda.has_magma)}
+        facts["gpu_memory"] = f"{min(gpu.total_memory for gpu in found) // 10**7 / 100}GB"
         if not torch.version.hip:
-            facts |= {"sm": min(gpu.major * 10 + gpu.minor for gpu in gpus), "cuda": torch.version.cuda}
+            facts |= {"sm": min(gpu.major * 10 + gpu.minor for gpu in found), "cuda": torch.version.cuda}
             # torch raises where its cuDNN cannot run on these GPUs: that is a machine without cuDNN.
             with contextlib.suppress(RuntimeError):
                 facts["cudnn"] = torch.backends.cudnn.version()
@@ -135,9 +146,7 @@ class CudaBackend(Backend):
         return False
 
     def _indices(self) -> list[int]:
-        import torch
-
-        return list(self._leased or range(torch.cuda.device_count()))
+        return list(self._leased or range(_gpu_count()))
 
     def _stream(self, index: int) -> Any:
         import torch
@@ -146,6 +155,15 @@ class CudaBackend(Backend):
         if index not in self._side_streams:
             self._side_streams[index] = torch.cuda.Stream(index)
         return self._side_streams[index]
+
+
+def _gpu_count() -> int:
+    """CUDA's own count. Until CUDA has started torch gives NVML's, which is too high with MIG or a GPU off limits."""
+    import torch
+
+    if not torch.cuda.is_initialized() and torch.cuda.is_available():
+        torch.cuda.init()
+    return torch.cuda.device_count()
 
 
 def _triton_version() -> str | None:

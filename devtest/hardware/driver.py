@@ -1,21 +1,15 @@
 """What NVIDIA's driver says of this machine. NVML starts no CUDA, so this is safe before a fork."""
 
-from collections.abc import Sequence
+import contextlib
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Gpu:
     uuid: str
-    name: str
-
-
-@dataclass(frozen=True)
-class VisibleGpu:
-    word: str
-    """What selects it in CUDA_VISIBLE_DEVICES."""
-    name: str
-    """The same in every process: its UUID, with no prefix."""
+    model: str
+    has_mig: bool = False
+    """Whether it is split into instances, which CUDA sees in its place."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +17,7 @@ class Driver:
     version: str
     newest_cuda: tuple[int, int]
     gpus: tuple[Gpu, ...]
-    """All that it has, whatever CUDA_VISIBLE_DEVICES says, in PCI order."""
+    """All that this process may open, whatever CUDA_VISIBLE_DEVICES says, in PCI order."""
 
 
 def query() -> Driver | str:
@@ -33,8 +27,7 @@ def query() -> Driver | str:
     try:
         pynvml.nvmlInit()
         try:
-            handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-            gpus = tuple(Gpu(pynvml.nvmlDeviceGetUUID(each), pynvml.nvmlDeviceGetName(each)) for each in handles)
+            gpus = tuple(filter(None, map(_gpu_at, range(pynvml.nvmlDeviceGetCount()))))
             cuda = pynvml.nvmlSystemGetCudaDriverVersion()
             return Driver(pynvml.nvmlSystemGetDriverVersion(), (cuda // 1000, cuda % 1000 // 10), gpus)
         finally:
@@ -43,18 +36,18 @@ def query() -> Driver | str:
         return str(error)
 
 
-def visible(gpus: Sequence[Gpu], variable: str | None) -> list[VisibleGpu]:
-    """Those that CUDA_VISIBLE_DEVICES selects. As in CUDA, the first bad word ends the list."""
-    found = []
-    for word in [gpu.uuid for gpu in gpus] if variable is None else map(str.strip, variable.split(",")):
-        uuids = [gpu.uuid for index, gpu in enumerate(gpus) if word == str(index) or gpu.uuid.startswith(word or "?")]
-        if gpus and word.startswith("MIG-"):
-            uuids = [word.replace("/", "-")]
-        if len(uuids) != 1:
-            break
-        # An index stays an index: CUDA may number mixed models otherwise, and must keep to the user's choice.
-        found.append(VisibleGpu(word, uuids[0].partition("-")[2]))
-    return found
+def _gpu_at(index: int) -> Gpu | None:
+    """None for one that is off limits or lost, which CUDA does not count either."""
+    import pynvml
+
+    try:
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        uuid, model, has_mig = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), False
+    except pynvml.NVMLError:
+        return None
+    with contextlib.suppress(pynvml.NVMLError):  # Most models have no MIG.
+        has_mig = bool(pynvml.nvmlDeviceGetMigMode(handle)[0])
+    return Gpu(uuid, model, has_mig)
 
 
 def explain_no_gpu(torch_version: str, torch_cuda: str | None, driver: Driver | str, visible: str | None) -> str:

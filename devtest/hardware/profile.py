@@ -37,7 +37,9 @@ def of_this_machine() -> Profile:
 
     details = {"python": platform.python_version(), "torch": str(torch.__version__)}
     if not isinstance(found := driver.query(), str):
-        details |= {"driver": found.version, "gpu_models": ", ".join(gpu.name for gpu in found.gpus)}
+        details |= {"driver": found.version, "gpu_models": ", ".join(gpu.model for gpu in found.gpus)}
+    if torch.version.hip and not registry.problem("cuda"):
+        details["gpu_models"] = ", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
     details |= {f"{name}_problem": why for name in registry.backends() if (why := registry.problem(name))}
     return Profile(
         facts={name: registry.fact(name) for name in registry.terms()},

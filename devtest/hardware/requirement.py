@@ -85,7 +85,7 @@ def parse(text: str, terms: Mapping[str, Term]) -> Requirement:
         raise UsageError(f"a requirement has at most {MAX_LENGTH} characters: {text[:20]!r}... has {len(text)}.")
     words = text.lower().split()
     negated = words[:1] == ["not"]
-    body = "".join(words[negated:])
+    body = "".join(words[1:] if negated else words)
     name_length = next((index for index, char in enumerate(body) if char in "<>=!"), len(body))
     name, comparison = body[:name_length], body[name_length:]
     if name != "gpu" and name not in terms:
@@ -95,7 +95,8 @@ def parse(text: str, terms: Mapping[str, Term]) -> Requirement:
         spelling, low, high = _bounds(name, "flag" if name == "gpu" else term.kind, comparison)
     except UsageError as error:
         raise UsageError(f"bad requirement {text!r}: {error}.") from None
-    return Requirement("not " * negated + name + spelling, fact, term, 1 if name == "gpu" else low, high, negated)
+    canonical = f"not {name}{spelling}" if negated else name + spelling
+    return Requirement(canonical, fact, term, 1 if name == "gpu" else low, high, negated)
 
 
 def _bounds(name: str, kind: str, comparison: str) -> tuple[str, int, float]:

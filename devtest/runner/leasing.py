@@ -7,7 +7,7 @@ from devtest import settings
 from devtest.cases.case import Case
 from devtest.hardware import registry
 from devtest.hardware.cuda import CudaBackend
-from devtest.hardware.driver import VisibleGpu
+from devtest.hardware.gpus import VisibleGpu
 from devtest.hardware.requirement import Requirement, gpus_needed, needs_whole_gpus
 from devtest.runner import slots
 from devtest.settings import Target
@@ -22,7 +22,7 @@ def lease_for_target(target: Target) -> None:
     if (target.device == "cuda" or gpus_needed(needs)) and isinstance(backend, CudaBackend):
         leased, _ = _lease(backend.visible_gpus(), needs, target.exclusive)
         if leased:
-            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(leased.values())
+            backend.show_only(leased.values())
 
 
 def lease_for_cases(cases: Iterable[Case], log: int = 2) -> Release:
@@ -46,9 +46,9 @@ def lease_for_cases(cases: Iterable[Case], log: int = 2) -> Release:
 def _lease(
     gpus: Sequence[VisibleGpu], needs: Sequence[Requirement], exclusive: bool, log: int = 2
 ) -> tuple[dict[int, str], Release]:
-    """The leased GPUs: each one's index in this process, and its word for CUDA_VISIBLE_DEVICES."""
+    """The leased GPUs: each one's index in this process, and its selector."""
     per_gpu, count = settings.current().gpu_slots, max(1, gpus_needed(needs))
-    names = list(dict.fromkeys(gpu.name for gpu in gpus))
+    names = list(dict.fromkeys(gpu.uuid for gpu in gpus))
     if not per_gpu or len(names) < count:
         return {}, lambda: None  # With too few, the check of the hardware says so.
     exclusive |= needs_whole_gpus(needs)
@@ -56,4 +56,4 @@ def _lease(
     lease = slots.acquire(names, count, per_gpu, exclusive, lambda: os.write(log, waiting))
     # A process that a case starts works within this lease: waiting for its own could wait for ever.
     os.environ["DEVTEST_GPU_SLOTS"] = "0"
-    return {index: gpu.word for index, gpu in enumerate(gpus) if gpu.name in lease.gpus}, lease.release
+    return {index: gpu.selector for index, gpu in enumerate(gpus) if gpu.uuid in lease.gpus}, lease.release

@@ -99,7 +99,7 @@ def test_starlark_and_python_agree_on_random_requirements(workspace):
 @pytest.mark.parametrize(
     "machine",
     [
-        profile.load(PROFILES / "h100.json"),
+        profile.load(PROFILES / "two_gpus.json"),
         profile.load(PROFILES / "t4_without_magma.json"),
         profile.Profile({"gpus": 0, "lapack": False}, details={"cuda_problem": "there is none"}),
     ],

@@ -10,7 +10,7 @@ from testing.e2e import processes
 from testing.e2e.processes import NO_GPU, PROFILES
 from testing.e2e.workspace import Workspace
 
-H100 = f"--repo_env=DEVTEST_HARDWARE={PROFILES / 'h100.json'}"
+TWO_GPUS = f"--repo_env=DEVTEST_HARDWARE={PROFILES / 'two_gpus.json'}"
 T4 = f"--repo_env=DEVTEST_HARDWARE={PROFILES / 't4_without_magma.json'}"
 LOAD = 'load("@devtest//tools:defs.bzl", "py_device_test")\n'
 
@@ -85,7 +85,7 @@ def workspace(tmp_path_factory):
 
 
 def test_targets_tags_attributes_and_pools(workspace):
-    found = workspace.attributes("//main:all", H100)
+    found = workspace.attributes("//main:all", TWO_GPUS)
     common = {"gpu", "cuda", "cudnn", "cudnn>=7000", "mine"}
     assert {name: set(each["tags"]) for name, each in found.items()} == {
         "linalg_cpu": {"cpu"},
@@ -104,7 +104,7 @@ def test_targets_tags_attributes_and_pools(workspace):
 def test_each_case_runs_in_one_target_on_a_slot_of_its_own(workspace):
     gpus = [f"pretend-{uuid.uuid4()}" for _ in range(3)]
     pretend = f"--test_env=PRETEND_GPU={json.dumps({'gpus': 3, 'names': gpus})}"
-    found = workspace.test("//main:linalg", "--config=cuda", H100, pretend)
+    found = workspace.test("//main:linalg", "--config=cuda", TWO_GPUS, pretend)
     for lock in (lock for gpu in gpus for lock in Path("/dev/shm").glob(f"devtest-{gpu}.*")):
         lock.unlink()
     assert found == dict.fromkeys(["linalg_cpu", *GPU_TARGETS], "PASSED")

@@ -106,13 +106,16 @@ def test_cuda_that_is_available_with_no_device_is_no_gpu(monkeypatch):
     assert CudaBackend().facts()["gpus"] == 0
 
 
-def test_the_weakest_gpu_speaks_for_the_machine(monkeypatch):
+def test_the_weakest_of_the_gpus_that_cuda_counts_speaks_for_the_machine(monkeypatch):
     gpus = [
         SimpleNamespace(major=9, minor=0, total_memory=16 * 10**9),
         SimpleNamespace(major=8, minor=6, total_memory=2**36),
     ]
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    # As with MIG: until CUDA starts, torch counts through NVML.
+    counts = [3]
+    monkeypatch.setattr(torch.cuda, "init", lambda: counts.append(2))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: counts[-1])
     monkeypatch.setattr(torch.cuda, "get_device_properties", gpus.__getitem__)
     facts = CudaBackend().facts()
     assert (facts["gpus"], facts["sm"], facts["gpu_memory"]) == (2, 86, "16.0GB")

@@ -20,19 +20,3 @@ GPUS = (Gpu("GPU-aa11", "H100"), Gpu("GPU-ab22", "H100"))
 def test_why_no_gpu_is_usable(torch_cuda, found, visible, reason):
     assert reason in driver.explain_no_gpu("2.13", torch_cuda, found, visible)
     assert ";" not in driver.explain_no_gpu("2.13", torch_cuda, found, visible)
-
-
-@pytest.mark.parametrize(
-    ("variable", "words"),
-    [
-        (None, ["GPU-aa11", "GPU-ab22"]),
-        ("", []),
-        ("1, 0", ["1", "0"]),
-        ("1,7,0", ["1"]),
-        ("GPU-ab", ["GPU-ab"]),
-        ("GPU-a", []),
-        ("-1", []),
-    ],
-)
-def test_visible_gpus_follow_cudas_rules(variable, words):
-    assert [each.word for each in driver.visible(GPUS, variable)] == words

@@ -10,18 +10,11 @@ from pathlib import Path
 
 from devtest.cli.bundling.manifest import Target
 from devtest.cli.bundling.runtime import runfiles
-from devtest.hardware import profile
+from devtest.hardware import gpus, profile
 from devtest.hardware.profile import Profile
 from devtest.settings import UsageError
 
-_INHERITED = (
-    "CUDA_DEVICE_ORDER",
-    "CUDA_VISIBLE_DEVICES",
-    "DEVTEST_GPU_SLOTS",
-    "PYTHONHOME",
-    "PYTHONNOUSERSITE",
-    "USER",
-)
+_INHERITED = (*gpus.VISIBILITY_VARIABLES, "DEVTEST_GPU_SLOTS", "PYTHONHOME", "PYTHONNOUSERSITE", "USER")
 _PROBE_SECONDS = 300
 _PROBE = """
 import pathlib, sys
