@@ -17,6 +17,21 @@ running_case: str | None = None
 
 running_device: str | None = None
 
+_properties: dict[str, str] = {}
+
+
+def record_property(name: str, value: object) -> None:
+    """Adds a JUnit property to the running case. Outside a case it does nothing."""
+    if running_case:
+        _properties[name] = str(value)
+
+
+def take_properties() -> dict[str, str]:
+    """Those that were recorded since the last call."""
+    taken = _properties.copy()
+    _properties.clear()
+    return taken
+
 
 @functools.cache
 def import_torch() -> None:

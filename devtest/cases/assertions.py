@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from devtest.cases.guards import DeterministicGuard
+from devtest.cases.decorators.contexts import DeterministicGuard
 from devtest.compare import assert_equal
 from devtest.tensors import torch_to_numpy_dtype_dict
 

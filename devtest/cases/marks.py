@@ -10,16 +10,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from devtest import settings, this_process
-from devtest.cases import absl_parameters, pytorch_protocols
 from devtest.cases.choice import Choice, Function
-from devtest.cases.pytorch_protocols import Parametrizer
+from devtest.cases.compat import absl_parameters, pytorch_protocols
+from devtest.cases.compat.pytorch_protocols import Parametrizer
 from devtest.hardware import registry
 from devtest.hardware.requirement import EVERY_DEVICE, Requirement
 
 if TYPE_CHECKING:
     import torch
 
-    from devtest.cases.variants import DtypeVariant
+    from devtest.cases.decorators.variants import DtypeVariant
 
 __unittest = __tracebackhide__ = True
 

@@ -85,9 +85,9 @@ def of(settings: Settings) -> Selection:
 def _dtypes(words: Sequence[str]) -> tuple[frozenset[str], frozenset[str]]:
     if not words:
         return frozenset(), frozenset()
-    from devtest.cases import dtype_words
+    from devtest.cases import dtype_names
 
-    return dtype_words.parse(words)
+    return dtype_names.parse(words)
 
 
 def _pattern(words: Sequence[str]) -> re.Pattern[str] | None:

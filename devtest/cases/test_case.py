@@ -11,9 +11,11 @@ from absl import flags
 from absl.testing import absltest
 
 from devtest import settings
-from devtest.cases import lifecycle, members, own_process, torch_state
 from devtest.cases.assertions import TensorAssertions
 from devtest.cases.case import Case
+from devtest.cases.expansion import members
+from devtest.cases.lifecycle import own_process, torch_state
+from devtest.cases.lifecycle import running as lifecycle
 from devtest.cases.marks import class_marks
 from devtest.hardware import registry
 

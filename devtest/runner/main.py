@@ -15,8 +15,11 @@ from types import ModuleType
 from typing import NoReturn
 
 from devtest import settings
-from devtest.runner import console, exiting, flags, junit, processes, supervisor, verdict, worker
-from devtest.runner.journal import CaseId, Journal, Refused
+from devtest.runner import flags, verdict, worker
+from devtest.runner.output import console, junit
+from devtest.runner.process import children as processes
+from devtest.runner.process import exiting, supervisor
+from devtest.runner.process.journal import CaseId, Journal, Refused
 from devtest.settings import UsageError
 
 

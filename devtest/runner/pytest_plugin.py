@@ -66,7 +66,7 @@ def pytest_collection(session: pytest.Session) -> None:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     """Last, so that a `device` which a mark or a conftest has parametrized is left alone."""
     if _is_in_use() or lacks_device_fixture(metafunc):
-        from devtest.runner import pytest_functions
+        from devtest.runner.engines.pytest import functions as pytest_functions
 
         pytest_functions.generate(metafunc, lacks_device_fixture(metafunc))
 
@@ -81,7 +81,7 @@ def lacks_device_fixture(metafunc: pytest.Metafunc) -> bool:
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.Item]) -> None:
     if _is_in_use() or WRITTEN_NAMES in session.config.stash:
-        from devtest.runner import pytest_session
+        from devtest.runner.engines.pytest import session as pytest_session
 
         pytest_session.begin(session, items)
 

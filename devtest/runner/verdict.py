@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from devtest.runner.journal import CaseId, Progress, Result, Status
+from devtest.runner.process.journal import CaseId, Progress, Result, Status
 from devtest.settings import Settings
 
 FAILED = 1

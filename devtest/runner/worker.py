@@ -15,9 +15,11 @@ from absl import app, flags
 
 from devtest import replay, settings, this_process
 from devtest.cases import selection
-from devtest.runner import exiting, leasing, routing
-from devtest.runner.journal import CaseId, Ended, Journal, Refused, Started
-from devtest.runner.recorder import Recorder
+from devtest.runner.engines.recorder import Recorder
+from devtest.runner.gpus import leasing
+from devtest.runner.planning import targets as routing
+from devtest.runner.process import exiting
+from devtest.runner.process.journal import CaseId, Ended, Journal, Refused, Started
 from devtest.settings import UsageError
 
 is_importing = False
@@ -67,7 +69,7 @@ def _run(sources: Sequence[str | ModuleType], arguments: Sequence[str], journal:
 
     recorder = Recorder(journal)
     if is_gtest:
-        from devtest.runner import gtest_engine
+        from devtest.runner.engines.gtest import engine as gtest_engine
 
         gtest_engine.run(files[0], arguments, parse_flags, recorder)
     else:
@@ -79,11 +81,12 @@ def _run_python(
     sources: Sequence[str | ModuleType], files: Sequence[str], parse_flags: Callable[[], None], recorder: Recorder
 ) -> None:
     global is_importing
-    from devtest.runner import loading, styles, unittest_engine
+    from devtest.runner.engines import unittest_engine
+    from devtest.runner.planning import loading, styles
 
     is_importing = True
     if any(map(styles.is_pytest_style, files)):
-        from devtest.runner import pytest_engine
+        from devtest.runner.engines.pytest import engine as pytest_engine
 
         pytest_engine.run(files, parse_flags, recorder)
         return

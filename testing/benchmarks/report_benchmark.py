@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from devtest.cli.reporting.inputs import build_events
-from devtest.runner import journal, junit
-from devtest.runner.journal import CaseId, Status
+from devtest.runner.output import junit
+from devtest.runner.process import journal
+from devtest.runner.process.journal import CaseId, Status
 from testing.benchmarks.timing import Result, best_times
 
 DTYPES = ["float16", "bfloat16", "float32", "float64", "int32"]

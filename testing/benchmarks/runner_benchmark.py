@@ -12,7 +12,7 @@ from testing.benchmarks.timing import Result, Work, best_times, race
 
 UNSUPERVISED = """\
 import os, runpy, sys
-from devtest.runner import processes
+from devtest.runner.process import children as processes
 processes.is_being_watched = lambda: True
 try:
     runpy.run_path(sys.argv.pop(), run_name="__main__")

@@ -1,5 +1,6 @@
 // The main of a cc_device_test. Under devtest's runner it reports to the socket DEVTEST_GTEST_SOCKET, as
-// devtest/runner/gtest_program.py describes. Run by hand (in a debugger, say), it is an ordinary googletest program.
+// devtest/runner/engines/gtest/program.py describes. Run by hand (in a debugger, say), it is an ordinary googletest
+// program.
 #include <fcntl.h>
 #include <gmock/gmock.h>
 #include <unistd.h>

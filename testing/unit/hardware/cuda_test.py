@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from devtest import Policy
-from devtest.cases import torch_state
+from devtest.cases.lifecycle import torch_state
 from devtest.hardware.cuda import CudaBackend
 
 

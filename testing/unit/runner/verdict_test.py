@@ -1,6 +1,6 @@
 import pytest
 
-from devtest.runner.journal import CaseId, Planned, Progress, Result, Status
+from devtest.runner.process.journal import CaseId, Planned, Progress, Result, Status
 from devtest.runner.verdict import judge
 from devtest.settings import Settings, Target
 

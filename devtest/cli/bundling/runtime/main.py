@@ -17,7 +17,7 @@ from devtest.cli.bundling.runtime.process import Process
 from devtest.cli.bundling.runtime.protocol import Request, Run
 from devtest.hardware import profile
 from devtest.hardware.profile import Profile
-from devtest.runner import processes
+from devtest.runner.process import children
 from devtest.settings import UsageError
 
 
@@ -105,13 +105,13 @@ def _run(archive: zipfile.ZipFile, targets: Sequence[Target], work: Path, args: 
         return Process(run, request, archive, work, logs.open_log(run))
 
     finished = []
-    processes.adopt_orphans()
+    children.adopt_orphans()
     try:
         for outcome, process in schedule.run_all(to_run, shares, start):
             finished.append(summary.read(outcome, logs.record(outcome, process.scratch if process else None)))
             _show(finished[-1], args.test_output)
     finally:
-        processes.kill_children(spared=())
+        children.kill_children(spared=())
     lines, exit_code = summary.conclude(finished, skipped)
     _say("\n".join(["", *lines, f"Logs and XML are in {root}"]))
     return exit_code

@@ -15,8 +15,8 @@ from devtest.cli.bundling.runtime import events
 from devtest.cli.bundling.runtime.protocol import Outcome, Run, Scratch
 from devtest.cli.reporting.inputs import testlogs
 from devtest.cli.reporting.inputs.build_events import BUNDLE_FILE
-from devtest.runner import junit
-from devtest.runner.journal import CaseId, Result, Status
+from devtest.runner.output import junit
+from devtest.runner.process.journal import CaseId, Result, Status
 from devtest.settings import UsageError
 
 HARDWARE = "bundle-hardware.json"

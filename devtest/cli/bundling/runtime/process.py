@@ -12,7 +12,7 @@ from pathlib import Path
 
 from devtest.cli.bundling.runtime import protocol, runfiles
 from devtest.cli.bundling.runtime.protocol import Outcome, Request, Run, Scratch
-from devtest.runner.processes import die_with_parent
+from devtest.runner.process.children import die_with_parent
 
 GRACE_SECONDS = 15
 """Between SIGTERM and SIGKILL, as in Bazel."""

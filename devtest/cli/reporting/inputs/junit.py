@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element, ParseError, parse
 from devtest.cli.reporting.inputs import testlogs
 from devtest.cli.reporting.results import Case, Result, Status, Unreadable
 from devtest.hardware.registry import BUILT_IN_DEVICES
-from devtest.runner.junit import VERSION
+from devtest.runner.output.junit import VERSION
 
 _DEVICE_SUFFIX = re.compile(rf".*:.*_({'|'.join(BUILT_IN_DEVICES)})(?:_|$)")
 _BAZELS_OWN = "Generated test.log (if the file is not UTF-8"

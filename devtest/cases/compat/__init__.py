@@ -1,0 +1,1 @@
+"""What tests written for absl and for PyTorch's own framework expect."""

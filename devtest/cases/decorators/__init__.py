@@ -1,0 +1,1 @@
+"""The public decorators. They only record `Marks`, which `expansion` and `lifecycle` read."""

@@ -1,0 +1,1 @@
+"""Turns the tests of a class into its cases, one for each device, dtype and parameter."""

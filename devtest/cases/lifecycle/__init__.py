@@ -1,0 +1,1 @@
+"""What happens around every case, whichever runner starts it."""

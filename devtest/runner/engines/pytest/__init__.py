@@ -1,0 +1,1 @@
+"""Runs pytest's items, under plain pytest and under devtest's runner."""

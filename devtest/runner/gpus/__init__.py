@@ -1,0 +1,1 @@
+"""Shares a machine's GPUs among test processes."""

@@ -1,0 +1,1 @@
+"""Chooses the cases that a process runs."""

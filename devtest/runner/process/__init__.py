@@ -1,0 +1,1 @@
+"""Runs cases in worker processes that may crash or hang."""
