@@ -5,24 +5,20 @@ import dataclasses
 import functools
 import inspect
 import os
-import reprlib
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from devtest import replay, settings
-from devtest.checker import artifacts
+from devtest import settings
 from devtest.checker.call import Call
+from devtest.checker.check import Check, describe
 from devtest.checker.execution import devices
 from devtest.checker.execution.harness import Harness
-from devtest.checker.memory.recycling import recycling
 from devtest.checker.options import Options
 from devtest.checker.probes import DEFAULT_PROBES, with_required
-from devtest.checker.results import CheckFailure, CheckResult
-from devtest.checker.session import Found, Probe, Session
-from devtest.checker.specs import Algorithm, TensorSpec
+from devtest.checker.results import CheckResult
+from devtest.checker.session import Probe
 from devtest.settings import UsageError
 
 if TYPE_CHECKING:
@@ -95,7 +91,7 @@ class Checker:
     def check(self, /, **arguments: Any) -> CheckResult:
         """Raises a `CheckFailure`, which is an `AssertionError`, at the first bug that it finds."""
         __tracebackhide__ = True
-        return self._check(arguments, save=True)
+        return self.prepare(arguments).run()
 
     def sweep(self, arguments: Callable[..., Mapping[str, Any] | None], /, *, examples: int = 30, **sizes: Any) -> int:
         """Checks many shapes, with tile edges favoured, and fails with the smallest that shows the bug.
@@ -116,7 +112,7 @@ class Checker:
         def check(values: Mapping[str, Any], save: bool) -> bool:
             __tracebackhide__ = True
             made = arguments(**values)
-            return made is not None and bool(self._check(made, save))
+            return made is not None and bool(self.prepare(made).run(save))
 
         return sweep(check, sizes, examples, self._current_seed())
 
@@ -125,14 +121,14 @@ class Checker:
         __tracebackhide__ = True
         from torch.utils.benchmark import Timer
 
-        self.check(**arguments)
-        call, options = self._call(arguments)
-        harness = Harness(call, options, self._current_seed())
+        check = self.prepare(arguments)
+        check.run()
+        call, harness = check.call, Harness(check.call, check.options, check.seed)
         return Timer(
             "op(**arguments)",
             globals={"op": self._op, "arguments": harness.executor.arguments(harness.first.inputs)},
             label=self._name,
-            sub_label=_describe(call.arguments),
+            sub_label=describe(call.arguments),
             description=str(call.device),
             num_threads=torch.get_num_threads(),
         ).blocked_autorange(min_run_time=min_run_time)
@@ -151,56 +147,16 @@ class Checker:
             return set(inspect.signature(self._op).parameters)
         return set()
 
-    def _call(self, arguments: Mapping[str, Any]) -> tuple[Call, Options]:
+    def prepare(self, arguments: Mapping[str, Any]) -> Check:
+        """The check of these arguments, for callers that change it before they run it, as `Operator` does."""
         if not isinstance(arguments, Mapping):
-            raise UsageError(f"a sweep's function returns the arguments of a check as a dict, not {arguments!r}.")
+            raise UsageError(f"a function of the sizes returns the arguments of a check as a dict, not {arguments!r}.")
         names = [name for name in _OPTIONS if name in arguments and name not in self._op_parameters]
         options = dataclasses.replace(self._options, **{name: arguments[name] for name in names})
         if self._reference is None and options.verify is None:
             raise UsageError("with no reference and no verify=, this check could not fail.")
         passed = {name: value for name, value in arguments.items() if name not in names}
-        return Call(
-            self._op, self._reference, devices.usable(self._device), passed, devices.usable(self._reference_device)
-        ), options
-
-    def _check(self, arguments: Mapping[str, Any], save: bool) -> CheckResult:
-        __tracebackhide__ = True
-        call, options = self._call(arguments)
-        try:
-            with recycling():
-                session = Session(call, options, self._current_seed())
-                return session.run(self._probes)
-        except Found as found:
-            failure = self._failure(call, found, session.facts, save)
-            cause = found.trial.outcome.error if found.trial else None
-        # The session's frames hold device memory, which a kept exception would keep too.
-        del session
-        raise failure from cause
-
-    def _failure(self, call: Call, found: Found, extra: Mapping[str, str], save: bool) -> CheckFailure:
-        seed, title = self._current_seed(), f"{self._name}({_describe(call.arguments)})"
-        facts = {"call": f"{title} on {call.device}"}
-        if found.trial:
-            facts["probe"] = str(found.trial)
-        facts |= {**extra, "seed": str(seed), "replay": replay.command()}
-
-        def message() -> str:
-            lines = (f"  {label + ':':<8} {text}" for label, text in facts.items())
-            return "\n".join([found.finding.bug.value, found.finding.text, *lines])
-
-        folder, root = None, self._output_dir or settings.current().output_dir
-        device_failed = bool(found.trial and found.trial.outcome.is_fault)
-        if (save or device_failed) and root and found.trial:
-            folder, facts["saved"] = artifacts.save(
-                Path(root).expanduser(), self._name, message(), call, found.trial, seed
-            )
-        return CheckFailure(message(), found.finding.bug, folder, device_failed)
-
-
-def _describe(arguments: Mapping[str, Any]) -> str:
-    def one(value: Any) -> str:
-        if isinstance(value, torch.Tensor):
-            return f"<tensor of shape {tuple(value.shape)}>"
-        return repr(value) if isinstance(value, TensorSpec | Algorithm) else reprlib.repr(value)
-
-    return ", ".join(f"{name}={one(value)}" for name, value in arguments.items())
+        device, reference_device = devices.usable(self._device), devices.usable(self._reference_device)
+        call = Call(self._op, self._reference, device, passed, reference_device)
+        output_dir = self._output_dir or settings.current().output_dir
+        return Check(self._name, call, options, self._probes, self._current_seed(), output_dir)

@@ -14,6 +14,7 @@ class Bug(enum.StrEnum):
     READ_BEFORE_WRITE = "memory bug: output read before written"
     OUT_OF_BOUNDS_WRITE = "memory bug: out-of-bounds write"
     OUT_OF_BOUNDS_READ = "memory bug: out-of-bounds read"
+    OFFSET_OVERFLOW = "memory bug: 32-bit offset"
     CHANGED_INPUT = "memory bug: changed input"
     WORKSPACE_OVERRUN = "memory bug: workspace overrun"
     DIRTY_WORKSPACE = "memory bug: workspace assumed clean"
@@ -26,6 +27,9 @@ class Bug(enum.StrEnum):
     STALE_STATE = "state bug: wrong on a later call"
     NONDETERMINISM = "state bug: not deterministic"
     WRONG_STREAM = "stream bug: launch on the wrong stream"
+    GRAPH_REPLAY = "graph bug: wrong on replay"
+    WRONG_REGISTRATION = "registration bug: schema, fake or autograd"
+    MISSING_ERROR = "a bad argument did not raise what was declared"
     WRONG_RESULT = "wrong result"
     WRONG_GRADIENT = "wrong gradient"
     WRONG_SHAPE = "wrong shape"
@@ -50,6 +54,8 @@ class CheckFailure(AssertionError):
         self.kind = kind
         self.folder = folder
         self.device_failed = device_failed
+        self.is_refusal = False
+        """Whether the forward pass raised, and might have meant to."""
 
 
 class VacuousCheck(UsageError):
