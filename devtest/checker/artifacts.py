@@ -48,11 +48,13 @@ def save(root: Path, title: str, message: str, call: Call, trial: Trial, seed: i
 
 
 def _record(call: Call, trial: Trial, seed: int) -> dict[str, Any]:
+    inputs = trial.draw.host_inputs or {name: values.cpu() for name, values in trial.draw.inputs.items()}
+    expected = {} if trial.outcome.is_fault else trial.draw.expected
     arguments: dict[str, dict[str, Any]] = {}
     for name, value in call.arguments.items():
         if isinstance(value, Input):
             kind = "InOut" if isinstance(value, InOut) else "Input"
-            entry = {"kind": kind, "data": trial.draw.inputs[name].cpu(), "requires_grad": value.requires_grad}
+            entry = {"kind": kind, "data": inputs[name], "requires_grad": value.requires_grad}
         elif isinstance(value, Output):
             entry = {"kind": "Output", "shape": value.shape, "dtype": value.dtype, "defined": value.defined}
         elif isinstance(value, Workspace):
@@ -66,7 +68,7 @@ def _record(call: Call, trial: Trial, seed: int) -> dict[str, Any]:
         else:
             entry = {"kind": "not saved", "type": type(value).__name__}
         arguments[name] = entry | ({"layouts": value.layouts} if isinstance(value, Input | Output) else {})
-    upstream = {name: trial.draw.inputs[name].cpu() for name in trial.draw.inputs if name not in call.inputs}
+    upstream = {name: inputs[name] for name in inputs if name not in call.inputs}
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -75,7 +77,7 @@ def _record(call: Call, trial: Trial, seed: int) -> dict[str, Any]:
         "arguments": arguments,
         "upstream": upstream,
         "actual": {name: values.cpu() for name, values in trial.outcome.outputs.items()},
-        "expected": {name: None if values is None else values.cpu() for name, values in trial.draw.expected.items()},
+        "expected": {name: None if values is None else values.cpu() for name, values in expected.items()},
     }
 
 

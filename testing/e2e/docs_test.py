@@ -1,4 +1,4 @@
-"""Every Python example in the docs runs, and every link leads somewhere."""
+"""Every Python example in the docs runs and prints what is shown after it, and every link leads somewhere."""
 
 import re
 import sys
@@ -9,6 +9,15 @@ from testing.e2e import processes
 
 PAGES = [processes.ROOT / "README.md", *sorted(processes.ROOT.glob("docs/*.md"))]
 EXAMPLES = {page: found for page in PAGES if (found := re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text()))}
+PRINTED = {
+    f"{page.name}-{index}": (source, printed)
+    for page in PAGES
+    for index, (source, printed) in enumerate(
+        re.findall(r"```python\n([^`]*)```\n\n```text\n([^`]*)```", page.read_text())
+    )
+    if "print(" in source
+}
+assert PRINTED
 
 
 @pytest.mark.parametrize("page", EXAMPLES, ids=lambda page: page.name)
@@ -19,6 +28,20 @@ def test_examples_run(page, tmp_path):
     processes.write(tmp_path, files)
     result = processes.run([sys.executable, "-m", "devtest.runner", *files], tmp_path)
     assert result.returncode == 0, result.stdout
+
+
+def steady(output):
+    """Without a folder's hash, and the last digits that another processor may draw differently."""
+    output = re.sub(r"-[0-9a-f]{8}\b", "", output.strip())
+    return re.sub(r"\d+\.\d{5,}", lambda number: f"{float(number[0]):.3g}", output)
+
+
+@pytest.mark.parametrize(("source", "printed"), PRINTED.values(), ids=PRINTED)
+def test_examples_print_what_the_docs_show(source, printed, tmp_path):
+    script = (re.findall(r"replay: .* (\S+\.py)", printed) or ["example.py"])[0]
+    processes.write(tmp_path, {script: source})
+    output = processes.run([sys.executable, script], tmp_path).stdout
+    assert steady(output.replace(sys.executable, "python")) == steady(printed)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -33,7 +33,9 @@ def is_fault(error: Exception, device: torch.device) -> bool:
     """Whether the device failed, as opposed to the operator declining to run."""
     try:
         synchronize(device)
-    except RuntimeError:
+    except RuntimeError as fault:
+        if (summary := str(fault).partition("\n")[0]) not in str(error):
+            error.add_note(f"By then the device had failed: {summary}")
         return True
     return isinstance(error, torch.AcceleratorError) or bool(_FAULT.search(str(error)))
 

@@ -12,6 +12,8 @@ from devtest.checker.inputs.patterns import Pattern
 from devtest.checker.inputs.sampling import Sampler
 from devtest.settings import UsageError
 
+_MOST_KEPT_BYTES = 2**20
+
 
 @dataclass(frozen=True, eq=False)
 class Draw:
@@ -21,6 +23,8 @@ class Draw:
     inputs: Tensors
     """On the call's `data_device`, as `expected` is, in their own dtypes. The upstream gradients are among them."""
     expected: Mapping[str, torch.Tensor | None]
+    host_inputs: Tensors | None
+    """The inputs on the CPU, if that costs little. After a fault, nothing more can be read from a GPU."""
 
     @property
     def forward_answers(self) -> dict[str, torch.Tensor]:
@@ -38,8 +42,12 @@ def make_draw(call: Call, sampler: Sampler, pattern: Pattern, number: int) -> Dr
     """Raises `ReferenceFailed` if the reference does."""
     inputs = sampler.inputs(pattern, number)
     inputs |= {name: sampler.one(name, spec, patterns.ORDINARY, number) for name, spec in call.upstream.items()}
+    is_on_host = call.reference_device.type == "cpu"
+    is_kept = is_on_host or sum(x.nbytes for x in inputs.values()) <= _MOST_KEPT_BYTES
+    host = {name: x.to("cpu", non_blocking=not is_on_host) for name, x in inputs.items()} if is_kept else None
+    given = host if is_on_host and host else inputs
     try:
-        expected = call.expected({name: widened(tensor, call.reference_device) for name, tensor in inputs.items()})
+        expected = call.expected({name: widened(tensor, call.reference_device) for name, tensor in given.items()})
     except UsageError:
         raise
     except Exception as error:
@@ -54,7 +62,7 @@ def make_draw(call: Call, sampler: Sampler, pattern: Pattern, number: int) -> Dr
             if answer.numel() != 1 or any(size != 1 for size in spec.shape):
                 raise UsageError(f"the reference gives {name} the shape {tuple(answer.shape)}, but it is {spec!r}.")
             expected[name] = answer.reshape(spec.shape)
-    return Draw(pattern, number, inputs, expected)
+    return Draw(pattern, number, inputs, expected, host)
 
 
 class ReferenceFailed(UsageError):

@@ -47,7 +47,10 @@ def _run(session: Session) -> None:
             if reason := _try(session, step):
                 session.skipped.append(f"{step.pattern.description}: {reason}")
     except Found as found:
-        raise _likelier(session, found) from None
+        first = found
+    else:
+        return
+    raise _likelier(session, first)  # outside the handler, which an error of the operator would be chained to
 
 
 def _steps(call: Call, options: Options, first: Draw) -> Iterator[_Step]:

@@ -1,10 +1,13 @@
 """With its default settings, the checker raises no false alarm."""
 
+import dataclasses
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 
 from devtest import Checker, Input, TestCase, dtypes, instantiate_device_type_tests, parametrize, run_tests, slowTest
+from testing.suites.checker.torch_bugs import CUDA_WORKAROUNDS
 from testing.suites.checker.torch_operators import OPERATORS
 from testing.suites.checker.user_kernels import USER_KERNELS
 
@@ -50,8 +53,10 @@ REWRITTEN = {
 
 
 def check_operator(name, device, dtype, seed=None):
-    operator = OPERATORS[name]
-    return Checker(operator, operator, device, seed=seed).check(**operator.arguments(dtype))
+    op = operator = OPERATORS[name]
+    if torch.device(device).type == "cuda" and name in CUDA_WORKAROUNDS:
+        op = dataclasses.replace(operator, function=CUDA_WORKAROUNDS[name](operator.function))
+    return Checker(op, operator, device, seed=seed).check(**operator.arguments(dtype))
 
 
 class TestCorrectKernels(TestCase):
