@@ -3,6 +3,6 @@
 def native_sources(name):
     native.filegroup(
         name = name,
-        srcs = native.glob(["*"], exclude = ["*.bazel", "*.py"]),
+        srcs = native.glob(["**"], exclude = ["**/*.bazel", "**/*.py"]),
         visibility = ["//kernels:__pkg__"],
     )

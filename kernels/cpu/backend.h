@@ -5,7 +5,7 @@
 
 namespace kernels::cpu {
 
-struct Backend final : KernelsBackend {
+struct Backend : KernelsBackend {
   // elementwise.cc
   void fill(Stream, Dtype, int64_t size, double value, void* out) const override;
   void scale(Stream, Dtype, int64_t size, double factor, void* out) const override;

@@ -1,15 +1,12 @@
 #include "kernels/cuda/backend.h"
 
-#include <cudnn.h>
-
-#include "kernels/cuda/cudnn_convolution.h"
+#include "kernels/cuda/cudnn/convolution.h"
 #include "kernels/shared/matmul_convolution.h"
 
 namespace kernels::cuda {
 
 const std::vector<ConvAlgorithm>& Backend::conv_algorithms() const {
-  // The version that is loaded, which need not be the one in the headers.
-  static const auto algorithms = by_preference(matmul_algorithm(), cudnn_algorithm(), cudnnGetVersion());
+  static const std::vector algorithms{cudnn_algorithm(), matmul_algorithm()};
   return algorithms;
 }
 

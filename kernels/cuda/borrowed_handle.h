@@ -28,6 +28,7 @@ class BorrowedHandle {
   }
 
   operator Handle() const { return node_.mapped(); }
+  Handle operator->() const { return node_.mapped(); }
 
  private:
   using ByDevice = std::multimap<int, Handle>;

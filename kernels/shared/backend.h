@@ -45,7 +45,7 @@ struct KernelsBackend {
   virtual void add_stripes(Stream, Dtype, kernels::Stripes, const void* x, void* y) const = 0;
   virtual void gemm(Stream, const kernels::Gemm&) const = 0;
 
-  // In the heuristic's order.
+  // The heuristic takes the first that applies and suits.
   virtual const std::vector<kernels::ConvAlgorithm>& conv_algorithms() const = 0;
 
   // The steps of the matmul convolution. `unfold` writes the policy's dtype; `scatter` reads the accumulator's.

@@ -4,7 +4,6 @@
 
 #include <array>
 #include <optional>
-#include <vector>
 
 #include "kernels/shared/argument.h"
 
@@ -39,12 +38,6 @@ struct ConvAlgorithm {
   // Whether the heuristic may pick it, rather than a later one.
   bool (*suits)(const Convolution&) = [](const Convolution&) { return true; };
 };
-
-// The heuristic takes the first algorithm that applies and suits. cuDNN's dilated convolutions are worth it from 7.5
-// on.
-inline std::vector<ConvAlgorithm> by_preference(ConvAlgorithm matmul, ConvAlgorithm cudnn, int64_t cudnn_version) {
-  return cudnn_version >= 7500 ? std::vector{cudnn, matmul} : std::vector{matmul, cudnn};
-}
 
 }  // namespace kernels
 

@@ -90,10 +90,13 @@ def random_conv(rng):
 class TestConv2d(TestCase):
     def check(self, conv, device, dtype, algorithm, offset=0):
         tensors = conv.tensors(device, dtype, offset)
-        for actual, expected in zip(conv.results(*tensors, algorithm), conv.expected(*tensors), strict=True):
+        results = zip(DIRECTIONS, conv.results(*tensors, algorithm), conv.expected(*tensors), strict=True)
+        for direction, actual, expected in results:
+            used = algorithm or ops.conv2d_heuristic(*tensors[:2], *conv.options, direction=direction)
             # Sums are rounded in float32 at worst, by an amount that follows the size of their terms.
             atol = expected.abs().max().item() * (1e-13 if dtype == torch.float64 else 1e-5)
-            self.assertEqual(actual.cpu(), expected.to(dtype), atol=atol, msg=str(conv))
+            what = f"{direction} by {used}, {offset} elements past an aligned address, of {conv}"
+            self.assertEqual(actual.cpu(), expected.to(dtype), atol=atol, msg=what)
 
     @dtypes(*FLOATS)
     @parametrize("conv", [subtest(conv, name=name) for name, conv in CONVS.items()])
@@ -107,8 +110,20 @@ class TestConv2d(TestCase):
         rng = random.Random(4)
         for _ in range(150):
             conv = random_conv(rng)
-            for algorithm in OUR_ALGORITHMS[self.device_type]:
+            for algorithm in [*OUR_ALGORITHMS[self.device_type], None]:
                 self.check(conv, device, dtype, algorithm)
+
+    @dtypes(torch.float16, torch.bfloat16)
+    @parametrize("conv", [subtest(conv, name=name) for name, conv in CONVS.items()])
+    def test_16_bit_sums_are_rounded_once(self, device, dtype, conv):
+        # float32 holds every sum of these integers' products, and 16 bits few of them.
+        tensors = [(each * 8).round().clamp(-20, 20) for each in conv.tensors(device, dtype)]
+        expected = {name: each.to(dtype) for name, each in zip(DIRECTIONS, conv.expected(*tensors), strict=True)}
+        for algorithm in [*OUR_ALGORITHMS[self.device_type], None]:
+            actual = {
+                name: each.cpu() for name, each in zip(DIRECTIONS, conv.results(*tensors, algorithm), strict=True)
+            }
+            self.assertEqual(actual, expected, atol=0, rtol=0, msg=f"by {algorithm or 'the heuristic'}")
 
     @onlyCPU
     @dtypes(*FLOATS)
@@ -146,11 +161,13 @@ class TestConv2d(TestCase):
     @requires("cudnn>=7500")
     @dtypes(torch.float32, torch.float16)
     def test_cudnn_is_picked_and_can_be_forced(self, device, dtype):
-        x, w, _ = DILATED.tensors(device, dtype)
+        # Channels that suit tensor cores, on which alone float16 qualifies.
+        conv = Conv((2, 32, 14, 14), (64, 32, 3, 3), 1, 2, 2)
+        x, w, _ = conv.tensors(device, dtype)
         for direction in DIRECTIONS:
-            self.assertEqual(ops.conv2d_heuristic(x, w, *DILATED.options, direction=direction), "cudnn")
+            self.assertEqual(ops.conv2d_heuristic(x, w, *conv.options, direction=direction), "cudnn", msg=direction)
         for offset in (0, 1):
-            self.check(DILATED, device, dtype, "cudnn", offset)
+            self.check(conv, device, dtype, "cudnn", offset)
 
     def test_lists_algorithms(self, device):
         expected = {"cpu": ["direct", "matmul"], "cuda": ["cudnn", "matmul"]}[self.device_type]
@@ -181,7 +198,7 @@ class TestConv2d(TestCase):
             w[-1, -1, 0, -1] = grad_y[-1, 0, 0, -1] = math.inf
             expected = tuple(each.to(dtype) for each in conv.expected(x, w, grad_y))
             for algorithm in OUR_ALGORITHMS[self.device_type]:
-                self.assertEqual(conv.results(x, w, grad_y, algorithm), expected, atol=1e-3, msg=str(conv))
+                self.assertEqual(conv.results(x, w, grad_y, algorithm), expected, atol=1e-3, msg=f"{algorithm}: {conv}")
 
     def test_empty_sums_are_zero(self, device):
         for x, w in [

@@ -53,6 +53,7 @@ struct ConvolutionCase {
     const KernelsConv2d conv = with(tensors[1], tensors[2], tensors[0], direction);
     KernelsConv2dPlan plan;
     ASSERT_OK(kernels_conv2d_plan(&context, &conv, algorithm, &plan));
+    SCOPED_TRACE(std::string("algorithm ") + plan.algorithm);
     const Tensor scratch(kFloat16, {(plan.workspace_bytes + 1) / 2}, {}, offset);
     const KernelsWorkspace workspace{scratch.get().data, plan.workspace_bytes};
     ASSERT_OK(kernels_conv2d(&context, &conv, algorithm, &workspace));

@@ -1,6 +1,5 @@
 // Runs on the CPU the shared code that only the CUDA back end calls.
 #include "kernels/shared/backend.h"
-#include "kernels/shared/matmul_convolution.h"
 #include "kernels/tests/convolution_case.h"
 
 namespace kernels {
@@ -70,13 +69,6 @@ TEST(VectorSplit, CoversEachElementOnceWithAlignedVectors) {
       }
     }
   }
-}
-
-TEST(Heuristic, PrefersCudnnFrom7500) {
-  const ConvAlgorithm cudnn{"cudnn", nullptr, nullptr};
-  EXPECT_STREQ(by_preference(matmul_algorithm(), cudnn, 7402)[0].name, "matmul");
-  EXPECT_STREQ(by_preference(matmul_algorithm(), cudnn, 7500)[0].name, "cudnn");
-  EXPECT_STREQ(by_preference(matmul_algorithm(), cudnn, 91900)[0].name, "cudnn");
 }
 
 }  // namespace

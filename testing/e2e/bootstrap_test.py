@@ -35,7 +35,7 @@ def home(tmp_path):
 
 def start(home, *words, **variables):
     environ = {"HOME": home, "PATH": home / "bin", "DEVTEST_CACHE": home / "a cache", "DEVTEST_PYTHON": sys.executable}
-    environ |= {"DEVTEST_OPENBLAS_HOME": home, "DEVTEST_GTEST_HOME": home}
+    environ |= {"DEVTEST_OPENBLAS_HOME": home, "DEVTEST_CUDNN_FRONTEND_HOME": home, "DEVTEST_GTEST_HOME": home}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
     return subprocess.Popen([BAZEL, *(words or ["version"])], env={**environ, **variables}, **options)
 

@@ -3,7 +3,6 @@
 load("//tools/private/cuda:repository.bzl", "cuda_repository")
 load("//tools/private/hardware:repository.bzl", "hardware_repository")
 load(":gtest.bzl", "gtest_repository")
-load(":openblas.bzl", "openblas_repository")
 load(":python.bzl", "python_repository")
 
 def repositories(plugins, pools, **hardware):
@@ -16,7 +15,6 @@ def repositories(plugins, pools, **hardware):
     """
     cuda_repository(name = "devtest_cuda")
     gtest_repository(name = "devtest_gtest")
-    openblas_repository(name = "devtest_openblas")
     python_repository(name = "devtest_python")
     hardware_repository(
         name = "devtest_hardware",

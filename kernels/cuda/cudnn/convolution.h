@@ -5,7 +5,7 @@
 
 namespace kernels::cuda {
 
-// It applies where cuDNN has a deterministic, GEMM-based kernel, and every tensor has fewer than 2**31 elements.
+// It applies where cuDNN has an engine that keeps the library's promises, and every tensor has under 2**31 elements.
 ConvAlgorithm cudnn_algorithm();
 
 }  // namespace kernels::cuda
