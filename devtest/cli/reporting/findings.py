@@ -7,7 +7,18 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from devtest.cli.reporting.results import BAD, BAD_TARGET, RAN, Case, Machine, Result, Status, TargetStatus
+from devtest.cli.reporting.results import (
+    BAD,
+    BAD_TARGET,
+    OUTSIDE_CASES,
+    RAN,
+    Case,
+    Machine,
+    Result,
+    Status,
+    TargetStatus,
+    joined,
+)
 from devtest.runner.verdict import FAILED, NOTHING_RAN
 
 CONDITIONS = {
@@ -23,7 +34,6 @@ CONDITIONS = {
 # The reason that @onlyOn and its kin give. Such a test is not meant for the device, so that is no gap.
 MEANT_FOR_OTHERS = "runs only on "
 _SLOWEST = 100
-_MOST_REASONS = 3
 
 
 class Missing(NamedTuple):
@@ -118,7 +128,7 @@ def judge(found: Findings, fail_on: Collection[str] = ()) -> Verdict:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def _unexpected(missing: Iterable[Missing]) -> int:
@@ -142,12 +152,6 @@ def _reason(result: Result) -> str:
     return result.message or "no reason given"
 
 
-def _joined(reasons: Iterable[str]) -> str:
-    distinct = list(dict.fromkeys(reasons))
-    more = len(distinct) - _MOST_REASONS
-    return "; ".join(distinct[:_MOST_REASONS] + [f"and {more} more"] * (more > 0))
-
-
 def _tests_nowhere(results: Sequence[Result]) -> tuple[list[Missing], list[Missing]]:
     """Tests that ran on no device, and the devices that other tests never ran on."""
     ran_on = {(case.file, case.source, case.device) for case in {each.case for each in results if each.status in RAN}}
@@ -161,8 +165,8 @@ def _tests_nowhere(results: Sequence[Result]) -> tuple[list[Missing], list[Missi
         elif (file, source, device) not in ran_on and not result.message.startswith(MEANT_FOR_OTHERS):
             gaps.setdefault((file, source, device), []).append(_reason(result))
     return (
-        [Missing(*test, "", _joined(reasons)) for test, reasons in tests.items()],
-        [Missing(*pair, _joined(reasons)) for pair, reasons in gaps.items()],
+        [Missing(*test, "", joined(reasons)) for test, reasons in tests.items()],
+        [Missing(*pair, joined(reasons)) for pair, reasons in gaps.items()],
     )
 
 
@@ -176,7 +180,7 @@ def _why_targets_did_not_run(machines: Sequence[Machine]) -> dict[str, list[str]
 
 
 def _targets_nowhere(machines: Sequence[Machine]) -> list[Missing]:
-    return [Missing("", label, "", _joined(why)) for label, why in _why_targets_did_not_run(machines).items()]
+    return [Missing("", label, "", joined(why)) for label, why in _why_targets_did_not_run(machines).items()]
 
 
 def _compare(old: Sequence[Machine], new: Sequence[Machine], allowed: Sequence[str]) -> Comparison:
@@ -191,7 +195,7 @@ def _compare(old: Sequence[Machine], new: Sequence[Machine], allowed: Sequence[s
             if has_run and result.status is Status.SKIPPED:
                 now_skipped.append(Missing(case.file, case.name, case.device, _reason(result)))
         elif was.target in idle and (has_run or was.target not in skipped_targets):
-            missing = Missing(case.file, case.name, case.device, f"{was.target}: {_joined(idle[was.target])}")
+            missing = Missing(case.file, case.name, case.device, f"{was.target}: {joined(idle[was.target])}")
             (now_skipped if was.target in skipped_targets else vanished).append(missing)
         elif was.target not in idle and not _is_failure_outside_cases(was):
             vanished.append(Missing(case.file, case.name, case.device, f"was {was.status}"))
@@ -203,7 +207,8 @@ def _is_failure_outside_cases(result: Result) -> bool:
     """Such an entry goes away when its cause is fixed, which is no loss."""
     name = result.case.name
     is_whole_run = name in (result.target, result.case.file) or result.message == "collection failure"
-    return result.status in BAD and (is_whole_run or name.endswith(("tearDownClass", "tearDownModule")))
+    has_failed = result.status in BAD or result.status is Status.FLAKY
+    return has_failed and (is_whole_run or name.endswith(("tearDownClass", "tearDownModule", OUTSIDE_CASES)))
 
 
 def _by_case(machines: Sequence[Machine]) -> dict[Case, Result]:

@@ -2,23 +2,28 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from devtest.cli.reporting.findings import Findings, Missing, Verdict
 from devtest.cli.reporting.results import Case, Machine, Result, Status, Target, TargetStatus
+from devtest.result_files import Kind
 from devtest.settings import UsageError
 
 VERSION = 1
+KIND = Kind("a report's JSON", rb'(?:\xef\xbb\xbf)?\s*\{.*?"devtest_report"\s*:')
+_HEAD_BYTES = 2**20
 
-_OMITTED_IF_EMPTY = ("target", "message", "details", "replay")
+_OMITTED_IF_EMPTY = ("target", "message", "details", "replay", "properties")
 
 
-def render(found: Findings, verdict: Verdict) -> str:
+def render(found: Findings, verdict: Verdict, inputs: Iterable[str]) -> str:
     comparison = found.comparison
     document = {
         "devtest_report": VERSION,
+        "inputs": sorted(inputs),
         "exit_code": verdict.exit_code,
         "reasons": verdict.reasons,
         "totals": {status: found.totals[status] for status in Status},
@@ -35,6 +40,16 @@ def render(found: Findings, verdict: Verdict) -> str:
     return json.dumps(document, separators=(",", ":")) + "\n"
 
 
+def is_report(path: Path) -> bool:
+    """By its start, so also if it is cut off."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
+    return bool(re.match(KIND.start, head.decode(json.detect_encoding(head), "replace").encode(), re.DOTALL))
+
+
 def read(path: Path) -> list[Machine]:
     try:
         document = json.loads(path.read_bytes())
@@ -48,6 +63,16 @@ def read(path: Path) -> list[Machine]:
             "give the folder of its logs, and name the file with --events."
         ) from None
     raise UsageError(f"{path} is a report of version {version}, and this devtest reads {VERSION}: upgrade it.")
+
+
+def inputs_of(path: Path) -> list[str]:
+    """The last part of each path that a report was made from. Empty if it is damaged."""
+    try:
+        document = json.loads(path.read_bytes())
+        # Unless it was given a name, a machine is called by its path.
+        return list(document.get("inputs") or [Path(each["name"]).name for each in document["machines"]])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return []
 
 
 def _listed(missing: Iterable[Missing]) -> list[dict[str, Any]]:
@@ -81,5 +106,8 @@ def _machine_from_json(stored: dict[str, Any]) -> Machine:
 
 def _result_from_json(stored: dict[str, Any]) -> Result:
     case = Case._make([str(stored[name]) for name in Case._fields])
-    texts = [str(stored.get(name, "")) for name in _OMITTED_IF_EMPTY]
-    return Result(case, Status(stored["status"]), float(stored["seconds"]), *texts)
+    texts = [str(stored.get(name, "")) for name in ("target", "message", "details", "replay")]
+    result = Result(case, Status(stored["status"]), float(stored["seconds"]), texts[0], texts[1], texts[2], texts[3])
+    if "properties" in stored:
+        return result._replace(properties=tuple((str(name), str(value)) for name, value in stored["properties"]))
+    return result

@@ -1,7 +1,7 @@
 """Test results, whichever tool wrote them."""
 
 import enum
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -36,6 +36,10 @@ BAD_TARGET = frozenset(
     {TargetStatus.FAILED_TO_BUILD, TargetStatus.TIMED_OUT, TargetStatus.FAILED, TargetStatus.NOT_RUN}
 )
 RANK = {status: rank for rank, status in enumerate(Status)}
+OUTSIDE_CASES = "(outside any case)"
+"""Ends the name of a result that stands for a failure of a whole suite."""
+UNRECORDED_FAILURE = "an earlier attempt failed, and the XML does not hold its text"
+_MOST_MESSAGES = 3
 
 
 class Case(NamedTuple):
@@ -58,6 +62,8 @@ class Result(NamedTuple):
     message: str = ""
     details: str = ""
     replay: str = ""
+    properties: tuple[tuple[str, str], ...] = ()
+    """What the test recorded, in order. A name may have several values."""
 
 
 @dataclass(frozen=True)
@@ -92,17 +98,42 @@ def worst_target_status(statuses: Iterable[TargetStatus]) -> TargetStatus:
     return min(statuses, key=list(TargetStatus).index)
 
 
+def joined(messages: Iterable[str]) -> str:
+    """The first few that differ, on one line."""
+    distinct = list(dict.fromkeys(filter(None, messages)))
+    if len(distinct) > _MOST_MESSAGES:
+        distinct[_MOST_MESSAGES:] = [f"and {len(distinct) - _MOST_MESSAGES:,} more"]
+    return "; ".join(distinct)
+
+
 def merge_repeats(results: Iterable[Result]) -> tuple[Result, ...]:
-    """One result for each case of each target: the worst, where --runs_per_test or a teardown gave several."""
+    """One result for each case of each target, where --runs_per_test, a retry or a teardown gave several.
+
+    It has the worst status, and the texts and properties of all.
+    """
     by_case: dict[tuple[str, Case], list[Result]] = {}
     for result in results:
         by_case.setdefault((result.target, result.case), []).append(result)
-    return tuple(repeats[0] if len(repeats) == 1 else _worst(repeats) for repeats in by_case.values())
+    return tuple(repeats[0] if len(repeats) == 1 else _merged(repeats) for repeats in by_case.values())
 
 
-def _worst(repeats: list[Result]) -> Result:
-    worst = min(repeats, key=lambda each: RANK[each.status])
-    count = sum(each.status is worst.status for each in repeats)
-    if worst.status in BAD and count < len(repeats):
-        return worst._replace(message=f"in {count} of {len(repeats)} runs: {worst.message}")
-    return worst
+def as_retried(earlier_attempt: Iterable[Result]) -> list[Result]:
+    """What an attempt adds to the one that replaced it: its failures, as flaky results to merge with the later ones."""
+    failed = (each for each in earlier_attempt if each.status in (Status.FAILED, Status.FLAKY))
+    return [each._replace(status=Status.FLAKY) for each in failed]
+
+
+def _merged(repeats: Sequence[Result]) -> Result:
+    repeats = sorted(repeats, key=lambda each: (RANK[each.status], each.message == UNRECORDED_FAILURE))
+    worst = repeats[0]
+    alike = [each for each in repeats if each.status is worst.status]
+    message = joined(each.message for each in alike if each is worst or each.message != UNRECORDED_FAILURE)
+    runs = sum(each.status is not Status.FLAKY for each in repeats)
+    if worst.status in BAD and len(alike) < runs:
+        message = f"in {len(alike)} of {runs} runs: {message}"
+    return worst._replace(
+        message=message,
+        details="\n\n".join(dict.fromkeys(each.details for each in repeats if each.details)),
+        replay=next((each.replay for each in repeats if each.replay), ""),
+        properties=tuple(dict.fromkeys(pair for each in repeats for pair in each.properties)),
+    )

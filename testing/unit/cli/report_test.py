@@ -23,13 +23,13 @@ HOSTILE = ["</script><img src=x onerror=alert(1)>", "<!--<script>", "{{ 7 * 7 }}
 
 
 @pytest.fixture
-def report(tmp_path, monkeypatch, capsys):
+def report(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
 
     def run(*words):
         with pytest.raises(SystemExit) as stop:
             cli.main(["report", *map(str, words)])
-        return stop.value.code, *capsys.readouterr()
+        return stop.value.code, *capfd.readouterr()
 
     return run
 
@@ -109,7 +109,7 @@ def test_version_1_of_the_json_is_written_and_read(report, logs):
     expected = json.loads((DATA / "report_v1.json").read_text())
     for source in ("ci=bazel-testlogs", DATA / "report_v1.json"):
         code, out, err = report(source, "--against", DATA / "results_v1.xml", "--json=-")
-        assert (code, json.loads(out)) == (1, expected)
+        assert (code, json.loads(out)) == (1, expected | {"inputs": [Path(source).name.removeprefix("ci=")]})
         assert "FAILED" in err
 
 
@@ -120,12 +120,92 @@ def test_stored_reports_are_told_apart_by_their_files(report, logs):
     assert [each["name"] for each in json.loads(out)["machines"]] == ["a.json", "b.json", "x", "x (2)"]
 
 
-def test_a_report_may_replace_the_one_that_it_is_compared_against(report):
+def test_only_a_report_that_passes_replaces_its_baseline(report):
     report(write_xml("a.xml", dict.fromkeys("abc", Status.PASSED)), "--json=last.json")
-    new = write_xml("a.xml", {"a": Status.PASSED, "b": Status.SKIPPED})
-    code, out, _ = report(new, "--against=last.json", "--json=last.json", "--fail-on=lost")
-    assert code == 1
-    assert "1 vanished, 1 turned into skips, 0 new" in out
+    words = [write_xml("a.xml", {"a": Status.PASSED, "b": Status.SKIPPED}), "--against=last.json", "--json=./last.json"]
+    for _ in range(2):
+        code, out, _ = report(*words, "--fail-on=lost")
+        assert code == 1
+        assert "1 vanished, 1 turned into skips, 0 new" in out
+        assert "./last.json stays as it was" in out
+    code, out, _ = report(*words)
+    assert (code, out.splitlines()[-1]) == (
+        0,
+        "PASSED, but 1 test ran nowhere; 1 case vanished; 1 case turned into a skip",
+    )
+    assert report(*words, "--fail-on=lost")[0] == 0
+
+
+@pytest.fixture
+def stored(report):
+    """A passing and a failing report in the folder `all`, each made from an XML file of the same name."""
+    for name, status in {"cpu": Status.PASSED, "gpu": Status.FAILED}.items():
+        report(write_xml("a.xml", {"a": status}), f"--json=all/{name}.json")
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--json all/gpu.json all/cpu.json", "looks like one more input"),
+        ("all --json all/gpu.json", "looks like one more input"),
+        ("x=all/gpu.json --json all/../all/gpu.json", "also an input"),
+        ("a.xml --html a.xml", "also an input"),
+        ("--html a.xml all/cpu.json", "is not a report's page"),
+        ("--json a.xml all/cpu.json", "is not a report's JSON"),
+        ("a.xml --html all/gpu.json --json new.json", "is not a report's page"),
+        ("a.xml --html index.html", "is not a report's page"),
+        ("a.xml --json package.json", "is not a report's JSON"),
+    ],
+)
+def test_no_other_file_is_replaced(report, stored, words, cause):
+    Path("index.html").write_text("<!DOCTYPE html><title>Home</title>")
+    Path("package.json").write_text('{"name": "devtest_report"}')
+    before = {path: path.read_bytes() for path in Path().rglob("*.*")}
+    code, _, err = report(*words.split())
+    assert (code, {path: path.read_bytes() for path in Path().rglob("*.*")}) == (2, before)
+    assert cause in err
+
+
+@pytest.mark.parametrize("given", ["all", "all/cpu.json all/gpu.json"])
+def test_a_command_may_be_repeated(report, stored, given):
+    for _ in range(2):
+        assert report(*given.split(), "--json=all/both.json", "--html=all/both.html")[0] == 1
+        assert len(json.loads(Path("all/both.json").read_text())["machines"]) == 2
+
+
+def test_a_folders_stored_reports_count(report, stored):
+    write_xml("all/b.xml", {"b": Status.PASSED})
+    Path("all/settings.json").write_text("{}")
+    assert report("all")[1].splitlines()[-2] == "3 cases: 1 failed, 2 passed"
+    assert report("all", "--against=all/gpu.json")[0] == 0
+    Path("all/gpu.json").rename("gpu.report")
+    assert report("gpu.report")[1].splitlines()[-2] == "1 case: 1 failed"
+    Path("all/gpu.json").write_text(Path("gpu.report").read_text()[:50])
+    assert "gpu.json is cut off" in report("all")[2]
+
+
+@pytest.mark.parametrize(
+    ("place", "expected"), [("all/.hidden", 1), ("linked", 1), ("all/venv/lib", 0), ("out", 0), (".", 0)]
+)
+def test_where_a_search_looks(report, place, expected):
+    for folder in ("all/venv/lib", "all/.hidden", "linked", "out"):
+        Path(folder).mkdir(parents=True)
+    Path("all/venv/pyvenv.cfg").touch()
+    for name, destination in {"more": "../linked", "bazel-out": "../out", "up": "..", "loop": "."}.items():
+        Path("all", name).symlink_to(destination)
+    write_xml("all/a.xml", {"a": Status.PASSED})
+    write_xml(f"{place}/b.xml", {"b": Status.FAILED})
+    assert report("all")[0] == expected
+
+
+def test_doubts_are_in_the_headline(report, logs):
+    Path("a.xml").write_text("<testsuite><testcase name='a'><flakyFailure>FIRST</flakyFailure></testcase></testsuite>")
+    out = report("a.xml")[1]
+    assert out.splitlines()[-1] == "PASSED, but 1 case passed only when tried again"
+    assert "flaky: FIRST" in out
+    assert "holds your whole environment" in report()[2]
+    Path(build_events.BAZEL_FILE).unlink()
+    assert report("bazel-testlogs/demo/ok")[1].splitlines()[-1] == "PASSED, but 1 input may hold logs of earlier runs"
 
 
 @pytest.mark.parametrize(
@@ -137,7 +217,7 @@ def test_a_report_may_replace_the_one_that_it_is_compared_against(report):
         (["a.xml", "--fail-on=lost"], "needs older results"),
         (["a.xml", "--against=empty.json"], "holds no case"),
         (["a.xml", "--html=a.xml/page.html"], "cannot write"),
-        (["a.xml", "--html=x", "--json=x"], "different files"),
+        (["a.xml", "--html=x", "--json=./x"], "different files"),
         ([".", "--events=absent"], "one existing file"),
         (["new.json"], "version 99"),
         (["cut.json"], "cut.json is cut off"),

@@ -14,12 +14,17 @@ from devtest.cli.reporting.results import (
     Target,
     TargetStatus,
     Unreadable,
+    as_retried,
     merge_repeats,
     worst_target_status,
 )
 
 # File times and Bazel's clock may differ by this much.
 _SLACK_SECONDS = 1
+_WRITTEN_LATER = (
+    "was written after the run that the event file describes, by `bazel run` or by a run with another event file or "
+    "none: run `bazel test` again, or name that file with --events."
+)
 
 
 def read(name: str, run: Run, logs: Path, within: Path) -> Machine:
@@ -30,14 +35,16 @@ def read(name: str, run: Run, logs: Path, within: Path) -> Machine:
         for label, events in sorted(run.targets.items())
         if events.is_test is not False and testlogs.folder_of(label).is_relative_to(part)
     )
+    present = (folder / "test.xml" for folder, _, files in testlogs.walk(within, []) if "test.xml" in files)
+    stale = [path for path in present if path.relative_to(logs) not in reader.named]
     problems = [*run.problems, *reader.problems]
+    if newer := next(filter(reader.is_newer_than_run, stale), None):
+        problems.append(f"{newer} {_WRITTEN_LATER}")
     is_explained = run.exit_name == "TESTS_FAILED" and (part.parts or any(t.status in BAD_TARGET for t in targets))
     if run.exit_name != "SUCCESS" and not is_explained:
         problems.append(f"Bazel ended with {run.exit_name}, so tests may be missing: see its output.")
-    present = (folder / "test.xml" for folder, _, files in testlogs.walk(within, []) if "test.xml" in files)
-    stale_logs = sum(path.relative_to(logs) not in reader.named for path in present)
     warnings = tuple(dict.fromkeys(reader.warnings))
-    return Machine(name, merge_repeats(reader.results), targets, run.started, stale_logs, warnings, tuple(problems))
+    return Machine(name, merge_repeats(reader.results), targets, run.started, len(stale), warnings, tuple(problems))
 
 
 class _Reader:
@@ -57,11 +64,10 @@ class _Reader:
         for _, group in itertools.groupby(ordered, lambda each: (each.configuration, each.shard, each.run)):
             *earlier, last = group
             results = self._read_attempt(label, last, ordered, is_last=True)
-            is_flaky = bool(earlier) and last.status is TargetStatus.PASSED
-            if is_flaky:
-                before = [each for one in earlier for each in self._read_attempt(label, one, ordered, is_last=False)]
-                results = _marked_flaky(results, before)
             self.results += results
+            for attempt in earlier:
+                self.results += as_retried(self._read_attempt(label, attempt, ordered, is_last=False))
+            is_flaky = bool(earlier) and last.status is TargetStatus.PASSED
             statuses.append(TargetStatus.FLAKY if is_flaky else last.status)
         if events.announced - {(each.shard, each.run) for each in ordered}:
             statuses.append(TargetStatus.NOT_RUN)
@@ -79,20 +85,21 @@ class _Reader:
         path, results = self._locate(label, attempt, every, is_last), []
         try:
             if attempt.xml is not None:
-                self._require_unchanged(path)
+                if self.is_newer_than_run(path):
+                    raise Unreadable(f"{path} {_WRITTEN_LATER}")
                 document = junit.read(path, label)
                 results = document.results
-                self.warnings += testlogs.warnings_of(label, path, document.warnings) * is_last
+                if is_last:
+                    self.warnings += testlogs.warnings_of(label, path, document.warnings)
             elif attempt.status is TargetStatus.PASSED:
                 results = [junit.whole_target(label, Status.PASSED, attempt.seconds)]
         except Unreadable as error:
             # An attempt that was tried again may well have died while writing.
-            self.problems += [str(error)] * is_last
+            if is_last:
+                self.problems.append(str(error))
         is_failure = attempt.status in (TargetStatus.FAILED, TargetStatus.TIMED_OUT)
         if is_failure and not any(each.status in BAD for each in results):
-            message = f"the target {attempt.status}, and its XML blames no case"
-            log = testlogs.tail(path.with_suffix(".log"))
-            results.append(junit.whole_target(label, Status.FAILED, attempt.seconds, message, log))
+            results.append(junit.unexplained_failure(label, path, attempt.status, attempt.seconds))
         elif attempt.status is TargetStatus.TIMED_OUT:
             results = [r._replace(message="the target timed out") if r.case.name == label else r for r in results]
         return results
@@ -112,18 +119,6 @@ class _Reader:
                 return written / relative
         return self._logs / relative
 
-    def _require_unchanged(self, path: Path) -> None:
+    def is_newer_than_run(self, path: Path) -> bool:
         finished = self._run.finished
-        if self._exec_root and finished and path.exists() and path.stat().st_mtime > finished + _SLACK_SECONDS:
-            raise Unreadable(
-                f"{path} was written after the run that the event file describes, by `bazel run` or by a run with "
-                "another event file: run `bazel test` again, or name that file with --events."
-            )
-
-
-def _marked_flaky(final: list[Result], earlier: list[Result]) -> list[Result]:
-    """A case that failed and then passed keeps its failure's text."""
-    flaky = {each.case: each._replace(status=Status.FLAKY) for each in earlier if each.status is Status.FAILED}
-    marked = [each if each.status is not Status.PASSED else flaky.get(each.case, each) for each in final]
-    present = {each.case for each in final}
-    return marked + [each for case, each in flaky.items() if case not in present]
+        return bool(self._exec_root and finished and path.exists() and path.stat().st_mtime > finished + _SLACK_SECONDS)

@@ -15,7 +15,10 @@ from urllib.parse import unquote
 
 from devtest.cli.reporting.results import TargetStatus, Unreadable
 
+PRIVATE_FILE = "devtest/test-events.json"
+"""In Bazel's output base."""
 BAZEL_FILE = ".bazel-test-events.json"
+"""Inside a copy of the logs, or beside the link to them."""
 BUNDLE_FILE = "bundle-events.json"
 
 _STATUSES = {

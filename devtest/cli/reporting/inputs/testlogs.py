@@ -8,7 +8,17 @@ from pathlib import Path, PurePath
 LINK = "bazel-testlogs"
 
 _SHARD_OR_RUN = re.compile(r"(shard_\d+_of_\d+)?_?(run_\d+_of_\d+)?")
-_HOLD_NO_RESULTS = ("test.outputs", "test.outputs_manifest", "test_attempts")
+_HOLD_NO_RESULTS = ("test.outputs", "test.outputs_manifest", "test_attempts", ".git", ".hg")
+# Of a virtual environment and of a cache. XML in there is some package's sample.
+_MARKERS = frozenset(["pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"])
+# Bazel's TestResultData, a protocol buffer, starts with `cachable` and then `test_passed`.
+_STATUS_OF_A_FAILURE = re.compile(rb"(\x08.)?\x10\x00")
+
+
+def output_base_of(logs: Path) -> Path | None:
+    """None unless `logs` is, or links to, a folder that Bazel itself writes."""
+    real = logs.resolve()
+    return real.parents[4] if real.match("*/execroot/*/bazel-out/*/testlogs") else None
 
 
 def folder_of(label: str) -> PurePath:
@@ -26,8 +36,8 @@ def label_of(folder: PurePath) -> str:
 
 
 def folder_of_run(label: str, shard: int, shards: int, run: int = 1, runs: int = 1) -> PurePath:
-    parts = [f"shard_{shard}_of_{shards}"] * (shards > 1) + [f"run_{run}_of_{runs}"] * (runs > 1)
-    return folder_of(label) / "_".join(parts)
+    counts = (("shard", shard, shards), ("run", run, runs))
+    return folder_of(label) / "_".join(f"{name}_{index}_of_{count}" for name, index, count in counts if count > 1)
 
 
 def xml_of(label: str, shard: int, shards: int, run: int, runs: int, earlier_attempt: int | None) -> PurePath:
@@ -36,14 +46,41 @@ def xml_of(label: str, shard: int, shards: int, run: int, runs: int, earlier_att
 
 
 def walk(top: Path, problems: list[str]) -> Iterator[tuple[Path, list[str], list[str]]]:
-    """As `os.walk`, in order, and past what tests and earlier attempts left. Adds to `problems` what it cannot list."""
+    """As `os.walk`, in order, and past folders that hold no results. Adds to `problems` what it cannot list."""
 
     def complain(error: OSError) -> None:
         problems.append(f"{error.filename} cannot be listed ({error.strerror}), so results may be missing.")
 
-    for folder, folders, files in os.walk(top, onerror=complain):
-        folders[:] = sorted(name for name in folders if name not in _HOLD_NO_RESULTS and not name.startswith("."))
-        yield Path(folder), folders, sorted(files)
+    visited: set[str] = set()
+    for name, folders, files in os.walk(top, onerror=complain, followlinks=True):
+        folder, real = Path(name), os.path.realpath(name)
+        if real in visited or (visited and not _MARKERS.isdisjoint((*files, *folders))):
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(each for each in folders if _may_hold_results(folder / each))
+        yield folder, folders, sorted(files)
+
+
+def _may_hold_results(folder: Path) -> bool:
+    if folder.name in _HOLD_NO_RESULTS:
+        return False
+    if folder.name == LINK or not folder.is_symlink():
+        return True
+    leads_upward = folder.parent.resolve().is_relative_to(folder.resolve())
+    return not (leads_upward or folder.name.startswith("bazel-"))
+
+
+def earlier_attempts(xml: Path) -> list[Path]:
+    return sorted(xml.parent.glob("test_attempts/attempt_*.xml"))
+
+
+def has_failed(xml: Path) -> bool:
+    """By the note that Bazel leaves beside a test's XML. False if there is none."""
+    try:
+        return bool(_STATUS_OF_A_FAILURE.match(xml.with_suffix(".cache_status").read_bytes()))
+    except OSError:
+        return False
 
 
 def tail(path: Path, most_bytes: int = 2**16) -> str:

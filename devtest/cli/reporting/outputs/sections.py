@@ -1,14 +1,19 @@
 """The lists that a report shows, as plain text, so that the terminal and the page say the same."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from devtest.cli.reporting.findings import Findings, Missing, Verdict, counted
 from devtest.cli.reporting.results import BAD_TARGET, Machine, Status, TargetStatus
 
-Tone = Literal["bad", "caution", "plain"]
+Tone = Literal["bad", "caution", "good", "plain"]
+
+_NO_EVENTS = (
+    "unknown: with no build event file, stale logs count and SKIPPED targets are not seen. "
+    "Run `bazel build @devtest//tools:events`, then the tests again"
+)
 
 
 @dataclass(frozen=True)
@@ -22,9 +27,32 @@ class Section:
 def headline(found: Findings, verdict: Verdict) -> str:
     if verdict.exit_code:
         return f"FAILED: {'; '.join(verdict.reasons)}"
-    idle = [(len(found.tests_nowhere), "test"), (len(found.targets_nowhere), "target")]
-    nowhere = " and ".join(counted(count, noun) for count, noun in idle if count)
-    return f"PASSED, but {nowhere} ran nowhere" if nowhere else "PASSED"
+    if doubts := _doubts(found):
+        return f"PASSED, but {'; '.join(doubts)}"
+    return "PASSED"
+
+
+def tone(found: Findings, verdict: Verdict) -> Tone:
+    return "bad" if verdict.exit_code else "caution" if _doubts(found) else "good"
+
+
+def _doubts(found: Findings) -> list[str]:
+    """Why a pass may cover less than it seems to."""
+    since = found.comparison
+    # Bazel keeps the logs of earlier runs, and only its event file tells them apart.
+    undated = [each for each in found.machines if each.targets and not each.started]
+    doubts: dict[str, list[tuple[Sized, str]]] = {
+        "ran nowhere": [(found.tests_nowhere, "test"), (found.targets_nowhere, "target")],
+        "vanished": [(since.vanished if since else [], "case")],
+        "turned into a skip": [(since.now_skipped if since else [], "case")],
+        "passed only when tried again": [(found.flaky, "case")],
+        "may hold logs of earlier runs": [(undated, "input")],
+    }
+    return [
+        f"{subjects} {what}"
+        for what, lists in doubts.items()
+        if (subjects := " and ".join(counted(len(items), noun) for items, noun in lists if items))
+    ]
 
 
 def _tally(counts: Counter[Any], order: Iterable[str] = Status) -> str:
@@ -106,19 +134,26 @@ def totals(found: Findings) -> str:
 
 def _freshness(machine: Machine) -> str:
     if not machine.started:
-        return "unknown: with no build event file, stale logs count and SKIPPED targets are not seen"
-    stale = f"; {counted(machine.stale_logs, 'stale log')} not counted" * bool(machine.stale_logs)
+        return (
+            _NO_EVENTS
+            if machine.targets
+            else "unknown: with no build event file, nothing says that this is the latest run"
+        )
+    stale = f"; {counted(machine.stale_logs, 'stale log')} not counted" if machine.stale_logs else ""
     return f"the run of {machine.started}{stale}"
 
 
 def _targets(machine: Machine) -> str:
     statuses = Counter(each.status for each in machine.targets)
     cached = sum(each.cached for each in machine.targets)
-    return _tally(statuses, TargetStatus) + f" ({cached:,} from the cache)" * bool(cached)
+    return _tally(statuses, TargetStatus) + (f" ({cached:,} from the cache)" if cached else "")
 
 
 def _missing(title: str, noun: str, missing: Iterable[Missing]) -> Section:
-    rows = [(each.name, each.device, each.file, "(allowed) " * each.allowed + each.reason) for each in missing]
+    rows = [
+        (each.name, each.device, each.file, f"(allowed) {each.reason}" if each.allowed else each.reason)
+        for each in missing
+    ]
     return Section(title, "caution", (noun, "device", "file", "why"), rows)
 
 

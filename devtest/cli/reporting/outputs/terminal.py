@@ -12,7 +12,7 @@ from devtest.cli.reporting.findings import Findings, Placed, Verdict
 from devtest.cli.reporting.outputs import sections
 from devtest.cli.reporting.outputs.sections import Section
 
-_STYLES = {"bad": "bold red", "caution": "bold yellow", "plain": "bold"}
+_STYLES = {"bad": "bold red", "caution": "bold yellow", "good": "bold green", "plain": "bold"}
 _LONGEST_TEXT = 500
 _BACKGROUND_ROWS = 5
 _INDENT = "  "
@@ -36,12 +36,11 @@ def show(found: Findings, verdict: Verdict, limit: int | None, stream: TextIO) -
     _show_failures(console, "Flaky cases", "caution", found.flaky, limit, has_several)
     _show_failures(console, "Failures", "bad", found.failures, limit, has_several)
     console.print(sections.totals(found), soft_wrap=True)
-    style = "bold red" if verdict.exit_code else "bold green"
-    console.print(sections.headline(found, verdict), style=style, soft_wrap=True)
+    console.print(sections.headline(found, verdict), style=_STYLES[sections.tone(found, verdict)], soft_wrap=True)
 
 
 def _show_section(console: Console, section: Section, limit: int | None) -> None:
-    count = f" ({len(section.rows):,})" * (section.tone != "plain")
+    count = "" if section.tone == "plain" else f" ({len(section.rows):,})"
     console.print(section.title + count, style=_STYLES[section.tone])
     rows = [[_printable(console, text, _LONGEST_TEXT) for text in row] for row in section.rows[:limit]]
     is_table = len(rows) <= _MOST_TABLE_ROWS
@@ -69,10 +68,11 @@ def _show_failures(
     lines = []
     for machine, result in failures[:limit]:
         name, home = result.case.name, result.target or result.case.file
-        place = ", ".join(filter(None, (home * (home != name), machine * has_several)))
+        place = ", ".join(filter(None, (home if home != name else "", machine if has_several else "")))
         lines.append(_printable(console, f"{name} ({place})" if place else name, _LONGEST_TEXT))
         lines.append(_INDENT + _printable(console, f"{result.status}: {result.message}", _LONGEST_TEXT))
-        lines += [f"{_INDENT}Replay: {_printable(console, result.replay)}"] * bool(result.replay)
+        if result.replay:
+            lines.append(f"{_INDENT}Replay: {_printable(console, result.replay)}")
     _print_lines(console, lines)
     _end_list(console, len(failures), limit)
 

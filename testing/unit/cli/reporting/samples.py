@@ -8,7 +8,7 @@ DATA = Path(__file__).parent / "data"
 
 
 def load(path, event_file=None):
-    (machine,) = paths.load([str(path)], event_file)
+    (machine,) = paths.Loader().load([str(path)], event_file)
     return machine
 
 

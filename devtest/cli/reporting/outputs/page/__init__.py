@@ -29,7 +29,7 @@ def render(found: Findings, verdict: Verdict) -> str:
     return environment.from_string(template).render(
         headline=sections.headline(found, verdict),
         totals=sections.totals(found),
-        tone="bad" if verdict.exit_code else "caution" if found.tests_nowhere or found.targets_nowhere else "good",
+        tone=sections.tone(found, verdict),
         policy=f"default-src 'none'; script-src '{_digest(script)}'; style-src '{_digest(style)}'",
         script=script,
         style=style,
@@ -46,7 +46,7 @@ def _data(found: Findings) -> dict[str, Any]:
     texts: defaultdict[str, int] = defaultdict(lambda: len(texts))
     rows, room = [], _DETAILS_BUDGET
     for machine in found.machines:
-        for case, status, seconds, target, message, details, replay in machine.results:
+        for case, status, seconds, target, message, details, replay, _ in machine.results:
             if details and (details := _shortened(details)) not in texts:
                 room -= len(details)
                 details = details if room > 0 else _LEFT_OUT

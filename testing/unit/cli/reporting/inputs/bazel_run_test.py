@@ -87,9 +87,56 @@ def test_stale_logs_do_not_count(workspace):
         "gone/x",
     ):
         (workspace.link / stale).mkdir(parents=True)
-        shutil.copyfile(DATA / "results_v1.xml", workspace.link / stale / "test.xml")
+        os.utime(shutil.copyfile(DATA / "results_v1.xml", workspace.link / stale / "test.xml"), (0, 0))
     machine = workspace.load()
     assert (machine.results, machine.stale_logs, statuses(machine)) == (expected, 5, TARGETS)
+    assert machine.problems == (BUILD_FAILURE,)
+    os.utime(workspace.link / "gone/x/test.xml", (2**32, 2**32))
+    assert "gone/x/test.xml was written after the run" in workspace.load().problems[0]
+
+
+def test_the_events_are_found_in_the_output_base(workspace):
+    expected = workspace.load().results
+    private = workspace.out.parents[2] / build_events.PRIVATE_FILE
+    private.parent.mkdir()
+    workspace.event_file.rename(private)
+    assert statuses(workspace.load()) == statuses(load(workspace.link.resolve())) == TARGETS
+    workspace.event_file.write_text("left by an earlier set-up")
+    os.utime(workspace.event_file, (0, 0))
+    assert workspace.load().results == expected
+
+
+def test_with_no_events_the_files_beside_the_xml_tell_of_failures(workspace):
+    workspace.event_file.unlink()
+    (workspace.link / "demo/ok/test.cache_status").write_bytes(bytes.fromhex("080110011801"))
+    shard = workspace.link / "demo/linalg_test_cpu/shard_1_of_2"
+    (shard / "test.cache_status").write_bytes(bytes.fromhex("080110001804"))
+    (shard / "test.log").write_text("LeakSanitizer")
+    machine = workspace.load()
+    results = by_name(machine.results)
+    assert (results["//demo:ok"].status, results["//demo:flaky"].status) == ("passed", "flaky")
+    assert (statuses(machine)["//demo:linalg_test_cpu"], results["//demo:linalg_test_cpu"].details) == (
+        "failed",
+        "LeakSanitizer",
+    )
+
+
+def test_a_retry_that_fails_elsewhere_hides_no_failure(workspace):
+    def fail(event):
+        if is_about(event, "testResult", "//demo:flaky"):
+            event["testResult"]["status"] = "FAILED"
+        return event
+
+    workspace.edit_events(fail)
+    for name, cases in {
+        "test_attempts/attempt_1.xml": "<testcase name='a'><failure>A1</failure></testcase>"
+        "<testcase name='b'><failure>B1</failure></testcase>",
+        "test.xml": "<testcase name='a'/><testcase name='b'><failure>B2</failure></testcase>",
+    }.items():
+        (path := workspace.link / "demo/flaky" / name).write_text(f"<testsuite>{cases}</testsuite>")
+        os.utime(path, (0, 0))
+    results = by_name(workspace.load().results)
+    assert [(results[each].status, results[each].details) for each in "ab"] == [("flaky", "A1"), ("failed", "B2\n\nB1")]
 
 
 def test_a_log_newer_than_the_events_does_not_count(workspace):
@@ -126,7 +173,7 @@ def test_a_folder_of_machines(workspace, tmp_path):
     shutil.copy(workspace.event_file, shutil.copytree(workspace.link, tmp_path / "all/b"))
     shutil.copy(DATA / "gtest.xml", tmp_path / "all")
     (tmp_path / "all/coverage.xml").write_text("<coverage/>")
-    found = {each.name: (len(each.results), len(each.problems)) for each in paths.load([f"ci={tmp_path}/all"])}
+    found = {each.name: (len(each.results), len(each.problems)) for each in paths.Loader().load([f"ci={tmp_path}/all"])}
     assert found == {"ci/a/bazel-testlogs": (15, 1), "ci/b": (15, 1), "ci": (8, 0)}
 
 

@@ -53,7 +53,7 @@ def test_gtests_xml():
     }
     assert results["Math.Skips"].message == "requires magma"
     failure = results["Math.Fails"]
-    assert failure.message == "Expected equality of these values: 1 2"
+    assert failure.message == "Expected equality of these values: 1 2; Value of: false Actual: false Expected: true"
     assert "Expected: true" in failure.details
     assert failure.replay == "bazel test //k:cpu_math_test_cuda_sm_ge_80 --config=cuda --test_filter=Math.Fails"
 
@@ -67,12 +67,95 @@ def test_gtests_xml():
         ('<testcase name="a"><skipped/><error/></testcase>', "failed"),
         ('<testcase name="a"/><testcase name="a"><error message="on teardown"/></testcase>', "failed"),
         ('<testcase time="0.000"/>', "not run"),
+        ('<testcase name="a" status="fail"/>', "failed"),
+        ('<testcase name="a" status="disabled"/>', "skipped"),
+        ('<testcase name="a"/><testcase name="a"><flakyFailure/></testcase>', "flaky"),
+        ('<testcase name="a"><flakyError/><skipped/></testcase>', "flaky"),
+        ('<testcase name="a"><rerunError/></testcase>', "failed"),
         ('<testcase name="a" time="nan"/><testcase name="a" time="1,5"/>', "passed"),
     ],
 )
 def test_other_runners_xml(tmp_path, case, status):
     (tmp_path / "a.xml").write_text(f"<testsuite>{case}</testsuite>")
     assert [(each.status, each.seconds) for each in load(tmp_path / "a.xml").results] == [(status, 0)]
+
+
+def read(tmp_path, text):
+    (tmp_path / "a.xml").write_text(text)
+    return load(tmp_path / "a.xml").results
+
+
+@pytest.mark.parametrize(
+    ("xml", "name", "message"),
+    [
+        ('<testsuite name="s"><error message="boom"/>%s</testsuite>', "s (outside any case)", "boom"),
+        ("<testsuites><failure>boom</failure><testsuite>%s</testsuite></testsuites>", "(outside any case)", "boom"),
+        ('<testsuite>%s<testcase name=""><failure>boom</failure></testcase></testsuite>', "(outside any case)", "boom"),
+        ('\n<testsuite xmlns="urn:x">%s<testcase name="b"><error>boom</error></testcase></testsuite>', "b", "boom"),
+        (
+            '<testsuites errors="1"><testsuite name="s" errors="1" failures="0">%s</testsuite></testsuites>',
+            "s (outside any case)",
+            'the XML has errors="1", but blames no case',
+        ),
+    ],
+)
+def test_a_failure_counts_wherever_it_stands(tmp_path, xml, name, message):
+    results = read(tmp_path, xml % '<testcase name="a"/>')
+    assert [(each.case.name, each.status, each.message) for each in results] == [
+        ("a", "passed", ""),
+        (name, "failed", message),
+    ]
+
+
+def test_every_text_of_a_case_is_kept(tmp_path):
+    (result,) = read(
+        tmp_path,
+        """<testsuite><testcase name="a">
+          <properties><property name="n" value="1"/><property name="n">2</property><property name="dtype" value="i"/>
+          </properties>
+          <failure message="one">ONE</failure><error message="two"/>
+          <rerunFailure message="one">
+            <stackTrace>THREE</stackTrace>
+          </rerunFailure>
+        </testcase></testsuite>""",
+    )
+    assert (result.status, result.message, result.details.split()) == ("failed", "one; two", ["ONE", "two", "THREE"])
+    assert result.properties == (("n", "1"), ("n", "2"))
+
+
+def test_a_case_that_ran_twice_is_not_flaky(tmp_path):
+    (result,) = read(tmp_path, '<testsuite tests="2"><testcase name="a"/><testcase name="a"/></testsuite>')
+    assert result.status == "passed"
+
+
+def test_retries_and_teardowns_under_plain_pytest(tmp_path):
+    (tmp_path / "a_test.py").write_text(
+        """
+import pytest
+
+pytestmark, tries = pytest.mark.flaky(reruns=1), []
+
+@pytest.fixture
+def broken():
+    yield
+    raise RuntimeError("TEARDOWN")
+
+def test_passes(): ...
+
+def test_flaky():
+    tries.append(1)
+    assert len(tries) > 1
+
+def test_fails(broken):
+    raise RuntimeError("BODY")
+"""
+    )
+    words = [sys.executable, "-m", "pytest", "-p", "pytest_rerunfailures", "--junitxml=a.xml"]
+    subprocess.run(words, cwd=tmp_path, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, capture_output=True)
+    passes, flaky, fails = load(tmp_path / "a.xml").results
+    assert (passes.status, flaky.status, fails.status) == ("passed", "flaky", "failed")
+    assert fails.message == 'RuntimeError: BODY; failed on teardown with "RuntimeError: TEARDOWN"'
+    assert all(f"RuntimeError: {each}" in fails.details for each in ("BODY", "TEARDOWN"))
 
 
 def test_inputs_that_hold_nothing(tmp_path):
