@@ -15,7 +15,7 @@ pytest.importorskip("expecttest", reason="PyTorch's framework imports it")
 @pytest.fixture(scope="module")
 def verdicts():
     # In a process of its own: importing PyTorch's framework freezes torch.backends for good.
-    root = Path(__file__).parents[3]
+    root = Path(__file__).parents[4]
     environ = {key: value for key, value in os.environ.items() if not key.startswith(("DEVTEST_", "TEST_"))}
     environ |= {"PYTHONPATH": os.pathsep.join([str(root), *sys.path]), "PYTORCH_TESTING_DEVICE_EXCEPT_FOR": "cuda"}
     command = [sys.executable, "-m", "testing.unit.cases.compat.both_frameworks"]
