@@ -65,7 +65,7 @@ class TestTorchBugs(TestCase):
 
     @dtypes(torch.half, torch.bfloat16)
     def test_a_scan_with_16_bit_partial_sums_loses_precision(self, device, dtype):
-        x = Input((20, 1000), dtype)
+        x = Input((5, 20_000), dtype)
         Checker(lambda x: cuda_scan(x.float()).to(dtype), lambda x: x.cumsum(1), device).check(x=x)
         with self.assertRaises(CheckFailure) as caught:
             Checker(cuda_scan, lambda x: x.cumsum(1), device).check(x=x)
