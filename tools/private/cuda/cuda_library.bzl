@@ -11,7 +11,7 @@ load(":toolkit.bzl", "CudaToolkitInfo")
 _CC_TOOLCHAIN = Label("@bazel_tools//tools/cpp:toolchain_type")
 _MODE_FLAGS = {"dbg": ["-g", "-G"], "fastbuild": [], "opt": ["-O3", "-DNDEBUG"]}
 _HEADER_ATTRIBUTES = ["hdrs", "include_prefix", "includes", "strip_include_prefix", "textual_hdrs"]
-_HELPER_ATTRIBUTES = ["compatible_with", "exec_compatible_with", "features", "testonly"]
+_HELPER_ATTRIBUTES = ["compatible_with", "exec_compatible_with", "features", "testonly", "toolchains"]
 
 def _escaped(text, specials):
     return "".join(["\\" + char if char in specials else char for char in text.elems()])
@@ -41,12 +41,16 @@ def _host_compiler(ctx):
     )
     return cc_common.get_tool_for_action(feature_configuration = features, action_name = "c++-compile"), toolchain.all_files
 
+def _expanded(ctx, attribute):
+    return [ctx.expand_make_variables(attribute, flag, {}) for flag in getattr(ctx.attr, attribute)]
+
 def _cuda_objects_impl(ctx):
     toolkit = ctx.attr._toolkit[CudaToolkitInfo]
     headers = ctx.attr.headers[CcInfo].compilation_context
     compiler, compiler_files = _host_compiler(ctx)
-    host_flags = ctx.fragments.cpp.copts + ctx.fragments.cpp.cxxopts + ctx.attr.host_copts
-    standards = [flag for flag in ["-std=c++17"] + host_flags + ctx.attr.copts if flag.startswith(("-std=", "--std="))]
+    host_flags = ctx.fragments.cpp.copts + ctx.fragments.cpp.cxxopts + _expanded(ctx, "host_copts")
+    nvcc_flags = _expanded(ctx, "copts")
+    standards = [flag for flag in ["-std=c++17"] + host_flags + nvcc_flags if flag.startswith(("-std=", "--std="))]
 
     flags = ctx.actions.args()
     flags.add("--compiler-bindir", compiler)
@@ -60,7 +64,7 @@ def _cuda_objects_impl(ctx):
     flags.add_all(headers.defines, map_each = _define)
     flags.add_all(depset(transitive = [headers.quote_includes, headers.includes]), before_each = "-I")
     flags.add_all(depset(transitive = [headers.system_includes, headers.external_includes]), before_each = "-isystem")
-    flags.add_all([flag for flag in ctx.attr.copts if flag not in standards])
+    flags.add_all([flag for flag in nvcc_flags if flag not in standards])
 
     private_headers = [file for file in ctx.files.srcs if file.extension not in ("cu", "c", "cc", "cpp", "cxx")]
     outputs = []
