@@ -163,7 +163,7 @@ class TensorAssertions(unittest.TestCase):
 
     def assertExpectedInline(self, actual: object, expect: str) -> None:
         """Asserts the text of `actual`, colours aside. Unlike PyTorch's, it never rewrites the test's source."""
-        self.assertMultiLineEqual(_COLOUR.sub("", str(actual)), _COLOUR.sub("", expect))
+        assert_equal(_COLOUR.sub("", str(actual)), _COLOUR.sub("", expect))
 
     def assertExpectedRaisesInline(
         self, exc_type: type[BaseException], callable: Callable[..., object], expect: str, *args: Any, **kwargs: Any

@@ -159,7 +159,7 @@ def strides_of(values: Dense) -> tuple[int, ...]:
     return values.stride() if isinstance(values, torch.Tensor) else tuple(s // values.itemsize for s in values.strides)
 
 
-def dtype_of(values: Dense) -> torch.dtype:
+def dtype_of(values: Dense | np.generic) -> torch.dtype:
     """Raises KeyError for a numpy dtype that torch lacks."""
     if isinstance(values, torch.Tensor):
         return values.dtype
@@ -172,5 +172,5 @@ _TORCH_DTYPES = {
 }
 
 
-def has_torch_dtype(values: Array) -> bool:
+def has_torch_dtype(values: Array | np.generic) -> bool:
     return (values.dtype.kind, values.itemsize) in _TORCH_DTYPES

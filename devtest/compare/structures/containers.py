@@ -10,6 +10,7 @@ from torch.utils.data import Subset
 
 from devtest.compare.dense.reading import has_torch_dtype, to_lists
 from devtest.compare.options import Options
+from devtest.compare.structures import labels
 from devtest.compare.structures.leaves import TENSORS, Problem, compare_leaves
 from devtest.compare.structures.literals import MAX_DEPTH, is_sequence, too_deep
 from devtest.compare.structures.tensors import densified, differs, is_meta
@@ -82,7 +83,13 @@ def _open(actual: Any, expected: Any, options: Options) -> tuple[Problem, Iterab
     """What is wrong at this level, and the pairs below it."""
     if type(actual) in _LEAVES and type(expected) in _LEAVES and not _is_nested(actual) and not _is_nested(expected):
         return compare_leaves(actual, expected, options), ()
+    if not isinstance(actual, _MAPPINGS) and (problem := labels.label_mismatch(actual, expected)):
+        return problem, ()
+    if (columns := labels.columns_of(actual)) and (others := labels.columns_of(expected)):
+        return None, (((name,), one, other) for (name, one), (_, other) in zip(columns, others, strict=True))
     actual, expected = _as_array(actual, options), _as_array(expected, options)
+    if all(_is_numeric(values) for values in (actual, expected)):
+        return compare_leaves(actual, expected, options), ()
     if _holds_objects(actual) or _holds_objects(expected):
         if any(_is_nested(x) or is_meta(x) for x in (actual, expected)):
             return "A nested or meta tensor does not match an array of objects.", ()
@@ -91,6 +98,8 @@ def _open(actual: Any, expected: Any, options: Options) -> tuple[Problem, Iterab
             return problem, ()
         if both and (problem := differs("dtype.names", _field_names(actual), _field_names(expected))):
             return problem, ()
+        if both and (fields := _field_names(actual)):
+            return None, (((name,), actual[name], expected[name]) for name in fields)
         actual, expected = _elements(actual), _elements(expected)
     if _is_nested(actual) != _is_nested(expected) and (_is_sequence(actual) or _is_sequence(expected)):
         actual, expected = (x.unbind() if _is_nested(x) else x for x in (actual, expected))
@@ -98,7 +107,9 @@ def _open(actual: Any, expected: Any, options: Options) -> tuple[Problem, Iterab
     if _is_sequence(actual) and _is_sequence(expected) and not (type(actual) is type(expected) is bytes):
         if len(actual) != len(expected):
             return f"The length of the sequences mismatch: {len(actual)} != {len(expected)}", ()
-        return None, (((at,), actual[at], expected[at]) for at in range(len(actual)))
+        # Indexing would take quadratic time in a deque.
+        items = zip(range(len(actual)), actual, expected, strict=False)
+        return None, (((at,), one, other) for at, one, other in items)
     if isinstance(actual, _MAPPINGS) and isinstance(expected, _MAPPINGS):
         return _open_mappings(actual, expected)
     if _is_record(actual) and _is_record(expected):
@@ -114,8 +125,9 @@ def _open(actual: Any, expected: Any, options: Options) -> tuple[Problem, Iterab
 
 def _open_mappings(actual: Any, expected: Any) -> tuple[Problem, Iterable[_Child]]:
     actual_keys, expected_keys = dict.fromkeys(actual.keys()), dict.fromkeys(expected.keys())
-    problem = None
-    if actual_keys.keys() != expected_keys.keys():
+    if actual_keys.keys() == expected_keys.keys():
+        problem = labels.label_mismatch(actual, expected)
+    else:
         problem = (
             "The keys of the mappings do not match:\n"
             f"Missing from actual: {[key for key in expected_keys if key not in actual_keys]}\n"
@@ -127,8 +139,15 @@ def _open_mappings(actual: Any, expected: Any) -> tuple[Problem, Iterable[_Child
 def _as_array(value: Any, options: Options) -> Any:
     if isinstance(value, np.matrix):  # which stays two-dimensional whatever is done to it
         return np.asarray(value)
+    if labels.library_of(value):
+        return labels.values_of(value)
     is_array_like = hasattr(type(value), "__array__") and not isinstance(value, (*TENSORS, np.generic))
     return np.asarray(value) if is_array_like and options.assertion != "equal" else value
+
+
+def _is_numeric(value: object) -> bool:
+    """Whether it is a tensor, or an array of a dtype that torch has."""
+    return has_torch_dtype(value) if isinstance(value, np.ndarray) else isinstance(value, torch.Tensor)
 
 
 def _holds_objects(value: object) -> bool:

@@ -16,9 +16,10 @@ from devtest.compare.dense.tiles import Tile, extents_of, unravel
 from devtest.compare.dense.verdicts import Array
 from devtest.compare.engine import COPIED_REGION, find_mismatches
 from devtest.compare.mismatches import Mismatches, Sample
-from devtest.compare.options import Dtypes, Options
+from devtest.compare.options import Options
 from devtest.compare.rule import Number, Rule
 from devtest.compare.structures import literals
+from devtest.compare.structures.masked import compare_masked, is_masked, without_mask
 from devtest.compare.structures.tensors import (
     check_holds_values,
     compare_tensors,
@@ -42,13 +43,15 @@ _SINGLE_PRECISION = {torch.float64: torch.float32, torch.complex128: torch.compl
 def compare_leaves(actual: Any, expected: Any, options: Options) -> Problem:
     is_tensor = isinstance(actual, TENSORS), isinstance(expected, TENSORS)
     if is_tensor[0] and is_tensor[1]:
-        return compare_tensors(actual, expected, options)
+        compare = compare_masked if is_masked(actual) or is_masked(expected) else compare_tensors
+        return compare(actual, expected, options)
     if is_tensor[0] or is_tensor[1]:
         other = expected if is_tensor[0] else actual
         if literals.is_number(other) or literals.is_sequence(other):
             return _compare_with_literal(actual if is_tensor[0] else expected, other, is_tensor[0], options)
     elif literals.is_number(actual) and literals.is_number(expected):
-        return _compare_numbers(literals.to_number(actual), literals.to_number(expected), options)
+        own = [dtype for dtype in map(literals.own_dtype, (actual, expected)) if dtype]
+        return _compare_numbers(literals.to_number(actual), literals.to_number(expected), own, options)
     if actual is None or expected is None:
         return None if actual is expected else f"None mismatch: {_brief(actual)} is not {_brief(expected)}"
     if isinstance(actual, _STORAGES) and isinstance(expected, _STORAGES):
@@ -56,7 +59,8 @@ def compare_leaves(actual: Any, expected: Any, options: Options) -> Problem:
     return _compare_objects(actual, expected, options)
 
 
-def _compare_numbers(actual: Number, expected: Number, options: Options) -> Problem:
+def _compare_numbers(actual: Number, expected: Number, own: list[torch.dtype], options: Options) -> Problem:
+    """`own` has the dtypes of the tensors or numpy scalars that they came from, whose tolerances apply."""
     if options.assertion == "close" and options.check_dtype and type(actual) is not type(expected):
         return differs("type", type(actual).__name__, type(expected).__name__)
     if actual == expected:
@@ -64,12 +68,11 @@ def _compare_numbers(actual: Number, expected: Number, options: Options) -> Prob
     dtypes = (literals.dtype_of_number(actual), literals.dtype_of_number(expected))
     if torch.bool in dtypes:
         return f"Booleans mismatch: {_show(actual)} is not {_show(expected)}"
+    if own:
+        dtypes = (own[0], own[-1])
     # As in PyTorch, a Python float has float64's tolerances in assert_close alone.
-    left, right = dtypes if options.assertion == "close" else (_SINGLE_PRECISION.get(dtype, dtype) for dtype in dtypes)
-    return _judge_numbers(actual, expected, options.rule(left, right), dtypes)
-
-
-def _judge_numbers(actual: Number, expected: Number, rule: Rule, dtypes: Dtypes) -> Problem:
+    is_single = not own and options.assertion != "close"
+    rule = options.rule(*(_SINGLE_PRECISION.get(dtype, dtype) if is_single else dtype for dtype in dtypes))
     if rule.accepts(actual, expected):
         return None
     from devtest.compare.messages import describe
@@ -85,6 +88,10 @@ def _compare_with_literal(tensor: Dense, literal: Any, tensor_is_actual: bool, o
 
     if isinstance(tensor, torch.Tensor) and tensor.is_nested:
         return differs("is_nested", *in_order(True, False))
+    if isinstance(tensor, torch.masked.MaskedTensor):
+        if (data := without_mask(tensor)) is None:
+            return f"A tensor with elements that are masked out is not {_brief(literal)}."
+        tensor = data
     if is_meta(tensor):
         return differs("is_meta", *in_order(True, False))
     dtype, shape, size = dtype_of(tensor), tuple(tensor.shape), math.prod(tensor.shape)
@@ -94,7 +101,9 @@ def _compare_with_literal(tensor: Dense, literal: Any, tensor_is_actual: bool, o
             raise ValueError(f"only a tensor of one element compares with a number, but this one has shape {shape}")
         number, other = literals.to_number(densified(tensor)), literals.to_number(literal)
         number = int(number) if isinstance(number, bool) and not isinstance(other, bool) else number
-        return _compare_numbers(*in_order(number, other), options)
+        if number != other and options.rtol is options.atol is None and isinstance(other, float | complex):
+            other = literals.rounded_to(dtype, np.array([other]), [other]).item()
+        return _compare_numbers(*in_order(number, other), [dtype], options)
 
     rule, whole = options.rule(dtype, dtype), tuple(slice(0, extent) for extent in shape)
 
@@ -149,8 +158,12 @@ def _compare_objects(actual: Any, expected: Any, options: Options) -> Problem:
         raise TypeError(f"== on a {type(actual).__name__} gives many answers: compare the tensors that it holds")
     if outcome:
         return None
+    if isinstance(actual, str) and isinstance(expected, str):
+        from devtest.compare.structures.text import text_difference
+
+        return functools.partial(text_difference, actual, expected)
     try:
-        unittest.TestCase().assertEqual(actual, expected)  # for its diffs of strings and sets
+        unittest.TestCase().assertEqual(actual, expected)  # for its diff of sets
     except AssertionError as error:
         return str(error)
     return f"{_brief(actual)} != {_brief(expected)}"

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from devtest.compare.dense.reading import to_array, to_lists
+from devtest.compare.dense.reading import dtype_of, has_torch_dtype, to_array, to_lists
 from devtest.compare.dense.tiles import Tile
 from devtest.compare.dense.verdicts import EXACT_INTEGERS, Array
 from devtest.compare.rule import Number
@@ -54,6 +54,13 @@ def to_number(value: Any) -> Number:
 
 def dtype_of_number(value: Number) -> torch.dtype:
     return _DTYPES.get(type(value), torch.int64)
+
+
+def own_dtype(number: object) -> torch.dtype | None:
+    """That of a numpy scalar. A float64 is a Python float, which may hold the result of any precision."""
+    if isinstance(number, np.generic) and not isinstance(number, float | complex) and has_torch_dtype(number):
+        return dtype_of(number)
+    return None
 
 
 def flatten(nested: Sequence[Any], shape: Sequence[int], region: Tile) -> list[Number] | None:

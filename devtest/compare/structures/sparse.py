@@ -66,7 +66,7 @@ def _windows(sides: Sequence[Entries], limit: int) -> Iterator[Array]:
 
 
 def _window(sides: Sequence[Entries], start: int, limit: int) -> Array:
-    """It takes a pass over all the keys, but for the parts that lie wholly outside it."""
+    """The least `limit` keys from `start` on. The range that it asks for narrows as it finds them."""
     stop, held = np.iinfo(np.int64).max, [np.empty(0, np.int64)]
     for entries in sides:
         for part in entries.parts:

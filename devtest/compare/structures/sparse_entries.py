@@ -2,8 +2,12 @@
 
 import functools
 import math
+import os
+import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import IO
 
 import numpy as np
 import torch
@@ -15,11 +19,31 @@ from devtest.compare.mismatches import Index
 
 # How many keys, or values, are worked on at once.
 PART = 2**16
-# Up to this many keys are kept between passes.
+# Up to this many keys are kept in memory between passes.
 _KEPT_KEYS = 2**19
+# Keys in a file are read so many at a time, each with its position.
+_PAGE, _PAIR_BYTES = 2**8, 16
 
 _BY_ROWS = (torch.sparse_csr, torch.sparse_bsr)
 _BLOCKED = (torch.sparse_bsr, torch.sparse_bsc)
+
+
+class _SortedKeys:
+    """The keys of one part with their positions, sorted, in a file. A range of them costs only its own length."""
+
+    def __init__(self, keys: Array, file: IO[bytes]) -> None:
+        positions = np.argsort(keys, kind="stable")
+        self._file, self._offset, self._length = file, file.seek(0, os.SEEK_END), len(keys)
+        self._page_starts = keys[positions[::_PAGE]]
+        file.write(np.stack([positions, keys[positions]], 1).astype(np.int64, copy=False).data)
+
+    def around(self, start: int, stop: int) -> tuple[Array, Array]:
+        """The positions and keys of the pages that may hold keys in `[start, stop)`."""
+        first, last = (np.searchsorted(self._page_starts, [start, stop]) * _PAGE).tolist()
+        first, last = max(first - _PAGE, 0), min(last, self._length)
+        self._file.seek(self._offset + first * _PAIR_BYTES)
+        pairs = np.frombuffer(self._file.read((last - first) * _PAIR_BYTES), np.int64)
+        return pairs[::2], pairs[1::2]
 
 
 @dataclass(frozen=True)
@@ -29,7 +53,7 @@ class Part:
     tile: Tile
     least: int
     greatest: int
-    keys: Array | None
+    keys: Array | _SortedKeys | None
 
 
 class Entries:
@@ -42,19 +66,32 @@ class Entries:
 
     @functools.cached_property
     def parts(self) -> list[Part]:
-        parts, are_few = [], math.prod(self._stored_shape) <= _KEPT_KEYS
+        parts: list[Part] = []
+        are_few = math.prod(self._stored_shape) <= _KEPT_KEYS
         for tile in _parts(self._stored_shape):
             keys = self._keys(tile)
-            parts.append(Part(tile, int(keys.min()), int(keys.max()), keys if are_few else None))
+            least, kept = int(keys.min()), keys if are_few else None
+            # Parts whose keys interleave would each be read whole for every range, in quadratic time.
+            interleaves = not are_few and parts and least < parts[-1].greatest
+            parts.append(Part(tile, least, int(keys.max()), _SortedKeys(keys, self._file) if interleaves else kept))
         return parts
+
+    @functools.cached_property
+    def _file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
 
     def between(self, part: Part, start: int, stop: int) -> tuple[Array, Array]:
         """The flat positions in this part whose keys lie in `[start, stop)`, and those keys."""
         if part.greatest < start or stop <= part.least:
             return np.empty(0, np.int64), np.empty(0, np.int64)
-        keys = self._keys(part.tile) if part.keys is None else part.keys
-        positions = np.flatnonzero((keys >= start) & (keys < stop))
-        return positions, keys[positions]
+        if isinstance(part.keys, _SortedKeys):
+            positions, keys = part.keys.around(start, stop)
+        else:
+            positions, keys = None, self._keys(part.tile) if part.keys is None else part.keys
+        inside = np.flatnonzero((keys >= start) & (keys < stop))
+        return inside if positions is None else positions[inside], keys[inside]
 
     def rows(self, wanted: Array | range) -> torch.Tensor:
         """On the CPU, for sorted keys that leave out no stored one between them. Repeated entries add up."""
