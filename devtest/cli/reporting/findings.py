@@ -17,6 +17,7 @@ from devtest.cli.reporting.results import (
     Result,
     Status,
     TargetStatus,
+    in_natural_order,
     joined,
 )
 from devtest.runner.verdict import FAILED, NOTHING_RAN
@@ -143,7 +144,7 @@ def _marked(missing: Iterable[Missing], allowed: Sequence[str]) -> list[Missing]
         )
 
     listed = (each._replace(allowed=True) if allowed and is_allowed(each) else each for each in missing)
-    return sorted(listed, key=lambda each: (each.allowed, each))
+    return sorted(listed, key=lambda each: (each.allowed, in_natural_order(f"{each.file}\0{each.name}\0{each.device}")))
 
 
 def _reason(result: Result) -> str:

@@ -1,6 +1,7 @@
 """Test results, whichever tool wrote them."""
 
 import enum
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -39,7 +40,10 @@ RANK = {status: rank for rank, status in enumerate(Status)}
 OUTSIDE_CASES = "(outside any case)"
 """Ends the name of a result that stands for a failure of a whole suite."""
 UNRECORDED_FAILURE = "an earlier attempt failed, and the XML does not hold its text"
+PICTURE = "picture"
+"""The property that holds a picture of a failure."""
 _MOST_MESSAGES = 3
+_NUMBER = re.compile(r"\d+")
 
 
 class Case(NamedTuple):
@@ -96,6 +100,11 @@ class Unreadable(Exception):
 
 def worst_target_status(statuses: Iterable[TargetStatus]) -> TargetStatus:
     return min(statuses, key=list(TargetStatus).index)
+
+
+def in_natural_order(name: str) -> str:
+    """A key that sorts n_2 before n_10."""
+    return _NUMBER.sub(lambda number: number[0].zfill(20), name)
 
 
 def joined(messages: Iterable[str]) -> str:

@@ -286,3 +286,20 @@ def test_it_imports_no_torch(logs):
     modules = set(done.stdout.splitlines()[-1].split())
     assert "jinja2" in modules
     assert not modules & {"torch", "numpy", "absl"}
+
+
+def test_properties_are_stored_and_only_failures_keep_their_picture(report, monkeypatch):
+    def case(name, inside=""):
+        properties = f'<property name="picture" value="data:image/png;base64,{name}"/><property name="n" value="1"/>'
+        return f'<testcase name="{name}"><properties>{properties}</properties>{inside}</testcase>'
+
+    Path("a.xml").write_text(f"<testsuite>{case('a')}{case('b', '<error/>')}{case('c', '<error/>')}</testsuite>")
+    report("a.xml", "--json=a.json")
+    passed, failed, _ = json.loads(Path("a.json").read_text())["machines"][0]["results"]
+    assert passed["properties"] == [["n", "1"]]
+    assert failed["properties"] == [["picture", "data:image/png;base64,b"], ["n", "1"]]
+    monkeypatch.setattr(page, "_PICTURES_BUDGET", 30)
+    report("a.json", "--html=a.html")
+    data = Page("a.html").data()
+    assert (data["images"], data["pictures"]) == (["data:image/png;base64,b"], {"1": [0]})
+    assert page._LEFT_OUT in data["texts"]

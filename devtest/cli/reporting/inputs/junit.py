@@ -11,6 +11,7 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 from devtest.cli.reporting.inputs import testlogs
 from devtest.cli.reporting.results import (
     OUTSIDE_CASES,
+    PICTURE,
     UNRECORDED_FAILURE,
     Case,
     Result,
@@ -30,7 +31,8 @@ _FAILURES = frozenset(["failure", "error"])
 # Surefire's names for the attempts of a case that passed in the end, and of one that never did.
 _ATTEMPTS = frozenset(["flakyFailure", "flakyError", "rerunFailure", "rerunError"])
 # These say which case it is and how it ended. Any other property is the test's own.
-_OUR_PROPERTIES = frozenset(["file", "source", "case", "device", "dtype", "replay", "outcome"])
+_OUR_PROPERTIES = frozenset(["file", "source", "case", "device", "dtype", "replay", "outcome", "failed_attempt"])
+_OUR_PROPERTIES_AND_PICTURE = _OUR_PROPERTIES | {PICTURE}
 
 
 class NotJUnit(Unreadable):
@@ -154,6 +156,11 @@ def _result(element: Element, label: str, default_device: str) -> Result:
     facts = element.attrib | dict(recorded) if recorded else element.attrib
     group, name = element.get("classname", ""), element.get("name", "")
     status, message, details = _outcome(element)
+    if "failed_attempt" in facts:
+        attempts = [value for key, value in recorded if key == "failed_attempt"]
+        details = "\n\n".join(filter(None, dict.fromkeys((details, *attempts))))
+        if status is not Status.FAILED:
+            status, message = Status.FLAKY, joined(map(_error_line, attempts))
     if not name and status is Status.FAILED:
         name = OUTSIDE_CASES
     elif not name:
@@ -178,7 +185,9 @@ def _result(element: Element, label: str, default_device: str) -> Result:
         # Only gtest writes both of these, and only its filter is known to take this name.
         is_gtest = "line" in facts and "result" in facts and name != OUTSIDE_CASES
         replay = facts.get("replay") or _replay(label, case.device, full_name if is_gtest else "")
-    own = tuple(dict.fromkeys(each for each in recorded if each[0] not in _OUR_PROPERTIES)) if recorded else ()
+    # A case that passed with a picture expected the failure that drew it.
+    left_out = _OUR_PROPERTIES if status in _REPLAYED else _OUR_PROPERTIES_AND_PICTURE
+    own = tuple(dict.fromkeys(each for each in recorded if each[0] not in left_out)) if recorded else ()
     return Result(case, status, _seconds(element), label, message, details, replay, own)
 
 
@@ -233,6 +242,11 @@ def _one_line(text: str) -> str:
     # gtest's messages begin with a line that holds only a place.
     is_place = len(lines) > 1 and re.fullmatch(r"\S+:\d+", lines[0])
     return " ".join(each.strip() for each in lines[1:]) if is_place else lines[0]
+
+
+def _error_line(traceback: str) -> str:
+    """pytest marks the error's lines with an E."""
+    return match[1] if (match := re.search(r"^E +(.*)", traceback, re.MULTILINE)) else _one_line(traceback)
 
 
 def _property_pairs(element: Element) -> list[tuple[str, str]]:

@@ -1,12 +1,14 @@
 """The lists that a report shows, as plain text, so that the terminal and the page say the same."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from devtest.cli.reporting.findings import Findings, Missing, Verdict, counted
-from devtest.cli.reporting.results import BAD_TARGET, Machine, Status, TargetStatus
+from devtest.cli.reporting.outputs import properties
+from devtest.cli.reporting.results import BAD_TARGET, Machine, Status, TargetStatus, joined
 
 Tone = Literal["bad", "caution", "good", "plain"]
 
@@ -102,6 +104,29 @@ def untested(found: Findings) -> list[Section]:
         sections.append(_missing("Cases that turned into skips", "case", comparison.now_skipped))
     warnings = [(each.name, warning) for each in found.machines for warning in each.warnings]
     return _tidied(found, *sections, Section("Warnings", "caution", ("machine", "warning"), warnings))
+
+
+def recorded(found: Findings) -> list[Section]:
+    """What operators' cases said of themselves."""
+    aspects = properties.aspects(found.machines)
+    outcomes = (*properties.OUTCOMES, properties.NO_RESULT)
+    operators = []
+    for place, group in itertools.groupby(aspects, lambda each: (each.operator, each.device)):
+        own = list(group)
+        operators.append((*place, *(", ".join(str(e) for e in own if e.outcome == outcome) for outcome in outcomes)))
+    refusals = [(e.operator, e.device, str(e), e.reason) for e in aspects if e.outcome == "refused"]
+    benchmarks = properties.benchmarks(found.machines)
+    figures = list(dict.fromkeys(figure for each in benchmarks.values() for figure in each))
+    timings = [
+        (title, case.device, case.dtype, machine, *(joined(values.get(each, ())) for each in figures), case.source)
+        for (title, case, machine), values in benchmarks.items()
+    ]
+    return _tidied(
+        found,
+        Section("Operators", "plain", ("operator", "device", *outcomes), operators),
+        Section("Aspects that operators refused", "caution", ("operator", "device", "aspect", "why"), refusals),
+        Section("Benchmarks", "plain", ("benchmark", "device", "dtype", "machine", *figures, "test"), timings),
+    )
 
 
 def background(found: Findings) -> list[Section]:

@@ -30,7 +30,12 @@ def show(found: Findings, verdict: Verdict, limit: int | None, stream: TextIO) -
         few = limit and min(limit, _BACKGROUND_ROWS)
         is_ranking = "seconds" in section.columns
         _show_section(console, dataclasses.replace(section, rows=section.rows[:few]) if is_ranking else section, few)
-    for section in [*sections.overview(found), *sections.untested(found), *sections.trouble(found)]:
+    for section in [
+        *sections.overview(found),
+        *sections.recorded(found),
+        *sections.untested(found),
+        *sections.trouble(found),
+    ]:
         _show_section(console, section, limit)
     has_several = len(found.machines) > 1
     _show_failures(console, "Flaky cases", "caution", found.flaky, limit, has_several)

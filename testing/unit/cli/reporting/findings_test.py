@@ -121,3 +121,8 @@ def test_against_counts_a_case_that_ran_on_any_machine():
 
 def test_unreadable_older_results_fail():
     assert exit_code(machine(result("a")), old=[machine(problems=("cut off",))]) == 1
+
+
+def test_numbers_in_names_are_sorted_by_value():
+    skipped = [result(name, "skipped") for name in ("n_10", "n_2", "m_11")]
+    assert names(findings.find([machine(*skipped)]).tests_nowhere) == ["m_11", "n_2", "n_10"]

@@ -71,6 +71,7 @@ def test_gtests_xml():
         ('<testcase name="a" status="disabled"/>', "skipped"),
         ('<testcase name="a"/><testcase name="a"><flakyFailure/></testcase>', "flaky"),
         ('<testcase name="a"><flakyError/><skipped/></testcase>', "flaky"),
+        ('<testcase name="a"><properties><property name="failed_attempt"/></properties></testcase>', "flaky"),
         ('<testcase name="a"><rerunError/></testcase>', "failed"),
         ('<testcase name="a" time="nan"/><testcase name="a" time="1,5"/>', "passed"),
     ],
