@@ -1,6 +1,6 @@
 """Makes docs/reference.md. griffe reads the sources without importing them, and griffe2md writes each entry.
 
-An argument counts as described if it is under `Args:`, in backticks in the text, or a field with a docstring of its own.
+An argument counts as described if it is under `Args:`, in backticks in the text, or a field with its own docstring.
 A method whose docstring holds `:meta private:` is left out.
 """
 
@@ -145,6 +145,8 @@ def page(entries: list[tuple[str, str, griffe.Object]]) -> str:
         for name, found in own:
             context = griffe2md.prepare_context(found, STYLE | {"members": [each.name for each in members(found)]})
             entry = environment.get_template(f"{found.kind.value}.md.jinja").render(**context)
+            # Bold would swallow the stars of **kwargs.
+            entry = re.sub(r"(?m)^- \*\*(\**\w[\w, ]*)\*\*", r"- `\1`", entry)
             bodies.append(entry.replace("\n#### `", f"\n#### `{name}."))
     return re.sub(r"\n\s*\n", "\n\n", "\n\n".join(parts + bodies)).strip() + "\n"
 
