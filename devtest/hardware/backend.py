@@ -78,6 +78,11 @@ class Backend:
         return declared
 
     def skip_reason(self, test: str, dtype: torch.dtype | None) -> str | None:
+        """Why `test` is skipped with this dtype, or None if it runs."""
+        return None
+
+    def expected_failure(self, test: str, dtype: torch.dtype | None) -> str | None:
+        """Why `test` is known to fail with this dtype, or None. It still runs, and fails if it passes."""
         return None
 
     def tolerance(self, test: str, dtype: torch.dtype | None) -> tol | None:

@@ -12,6 +12,9 @@ from devtest.hardware.backend import Backend, Policy
 from devtest.hardware.gpus import VisibleGpu
 from devtest.hardware.requirement import FactValue
 
+_PRECISION_SWITCHES = [("generic", "all"), *(("cuda", each) for each in ("all", "matmul", "conv", "rnn"))]
+_PRECISION_SWITCHES += [("mkldnn", "matmul")]
+
 
 class CudaBackend(Backend):
     name = "cuda"
@@ -124,14 +127,24 @@ class CudaBackend(Backend):
         before = _allocated()
         # A new stream does not wait for what setUpClass queued on the default one.
         torch.cuda.synchronize(primary)
+        raised: BaseException | None = None
         try:
-            with torch.cuda.device(primary), torch.cuda.stream(self._stream(primary) if policy.side_stream else None):
-                yield
-        finally:
-            if not policy.isolated:
-                # Errors arrive late: waiting here makes them blame this case. Idle GPUs are left without a context.
-                for index in (primary, *filter(torch.cuda.memory_reserved, others)):
-                    torch.cuda.synchronize(index)
+            with contextlib.ExitStack() as clean_up:
+                if not policy.isolated:
+                    clean_up.callback(_wait_for, primary, others)
+                clean_up.enter_context(torch.cuda.device(primary))
+                clean_up.enter_context(torch.cuda.stream(self._stream(primary) if policy.side_stream else None))
+                try:
+                    yield
+                except BaseException as error:
+                    raised = error
+                    raise
+        except RuntimeError:
+            # A broken device repeats its error at each step of the clean-up. Once is enough.
+            if not (getattr(raised, "device_failed", False) or isinstance(raised, torch.AcceleratorError)):
+                raise
+        if raised:
+            raise raised
         if policy.leak_check and not policy.isolated:
             _check_for_leaks(before)
 
@@ -155,6 +168,14 @@ class CudaBackend(Backend):
         if index not in self._side_streams:
             self._side_streams[index] = torch.cuda.Stream(index)
         return self._side_streams[index]
+
+
+def _wait_for(primary: int, others: Sequence[int]) -> None:
+    """Errors arrive late: waiting makes them blame the case that caused them. Idle GPUs are left without a context."""
+    import torch
+
+    for index in (primary, *filter(torch.cuda.memory_reserved, others)):
+        torch.cuda.synchronize(index)
 
 
 def _gpu_count() -> int:
@@ -184,8 +205,9 @@ def _turn_off_tf32() -> None:
     # Not through torch.backends, which PyTorch's own test framework locks when it is imported.
     torch._C._set_float32_matmul_precision("highest")
     torch._C._set_cudnn_allow_tf32(False)
-    for operation in ("conv", "rnn"):
-        torch._C._set_fp32_precision_setter("cuda", operation, "ieee")
+    # "none" follows the switches above it, so a case can still ask for TF32 through any of them.
+    for backend, operation in _PRECISION_SWITCHES:
+        torch._C._set_fp32_precision_setter(backend, operation, "none")
 
 
 def _allocated() -> list[int]:

@@ -1,5 +1,6 @@
 """cuda_library, through real Bazel and nvcc in a workspace of its own. Nothing here needs a GPU."""
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -24,6 +25,7 @@ FILES = {
             deps = [":base"],
         )
         cc_binary(name = "program", srcs = ["program.cc"], deps = [":kernel"])
+        cuda_library(name = "ordered", srcs = ["ordered.cu"], tags = ["manual"])
         cuda_library(name = "undeclared", srcs = ["undeclared.cu"], tags = ["manual"])
     """,
     "include/base.h": "constexpr int kBase = 100;\n",
@@ -49,6 +51,14 @@ FILES = {
         #include "kernel.h"
 
         int main() { std::printf("answer %d [%s] [%s]\\n", answer(), words(), host_words()); }
+    """,
+    "ordered.cu": """
+        #if defined(NDEBUG) || defined(GONE) || LAST != 2 || __cplusplus < 202002
+        #error "the last flag did not win"
+        #endif
+        #if defined(__OPTIMIZE__) && !defined(__CUDA_ARCH__)
+        #error "-O0 did not win"
+        #endif
     """,
     "undeclared.cu": '#include "private.cuh"\n',
 }
@@ -83,8 +93,30 @@ def architectures(workspace, *flags):
     return re.findall(r",code=(\w+)", output) or output
 
 
+def test_the_last_flag_wins_as_in_a_cc_file(workspace):
+    words = ["-UNDEBUG", "-O0", "-DGONE", "-U", "GONE", "-ULAST", "-DLAST=1", "-D", "LAST=2"]
+    flags = [*(f"--copt={word}" for word in words), "--cxxopt=-std=gnu++2a"]
+    result = workspace.bazel("build", "--config=cuda", "-c", "opt", *flags, "//:ordered")
+    assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.parametrize(
+    ("facts", "flags", "expected"),
+    [
+        ({}, [], ["compute_90", "sm_90"]),
+        ({}, ["--@devtest//tools/cuda:any_gpu"], ["compute_75", "compute_90", "sm_90"]),
+        ({"sm": "8.9"}, ["--@devtest//tools/cuda:any_gpu"], ["compute_89", "sm_89"]),
+        ({"sm": 95}, [], ["compute_90"]),
+        ({"sm": 60}, [], "this nvcc compiles for sm_75 and later, and the GPU is sm_60"),
+    ],
+)
+def test_the_default_architecture_follows_the_machine(workspace, facts, flags, expected):
+    processes.write(workspace.folder, {"machine.json": json.dumps({"version": 1, "facts": facts})})
+    found = architectures(workspace, "--repo_env=DEVTEST_HARDWARE=machine.json", *flags)
+    assert expected == found or expected in found
+
+
 def test_architectures(workspace):
-    assert architectures(workspace) == ["compute_90", "sm_90"]
     chosen = architectures(workspace, "--@devtest//tools/cuda:archs=SM_90a, 8.0+PTX;sm_80")
     assert chosen == ["compute_80", "sm_80", "sm_90a"]
 

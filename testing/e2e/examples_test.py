@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from testing.e2e import installing, processes
+from testing.e2e import processes
 from testing.e2e.workspace import Workspace
 
 EXAMPLES = processes.ROOT / "examples"
@@ -26,12 +26,6 @@ def copy_of(name, folder):
 
 
 @pytest.fixture(scope="module")
-def with_triton(tmp_path_factory):
-    triton = installing.cached("examples", "examples.txt", "install_wheels", "triton/__init__.py")
-    return {"DEVTEST_PYTHON": installing.layered_venv(tmp_path_factory.mktemp("venv"), triton)}
-
-
-@pytest.fixture(scope="module")
 def monorepo(tmp_path_factory):
     workspace = copy_of("monorepo", tmp_path_factory.mktemp("monorepo"))
     yield workspace
@@ -39,8 +33,8 @@ def monorepo(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def first_run(monorepo, with_triton):
-    return monorepo.test("//...", **with_triton)
+def first_run(monorepo):
+    return monorepo.test("//...")
 
 
 def test_monorepo_runs_its_cpu_tests_and_skips_the_rest(monorepo, first_run):
@@ -50,19 +44,19 @@ def test_monorepo_runs_its_cpu_tests_and_skips_the_rest(monorepo, first_run):
     assert list(monorepo.outcomes("softmax/softmax_test_cpu").values()) == ["passed"] * 6
 
 
-def test_triton_compiles_once_across_runs(monorepo, first_run, with_triton):
+def test_triton_compiles_once_across_runs(monorepo, first_run):
     def machine_code():
         path = Path(re.search("machine code: (.*)", monorepo.text("softmax/compile_test"))[1])
         return path, path.stat().st_ino, path.stat().st_mtime_ns
 
     first = machine_code()
-    again = monorepo.test("//softmax:compile_test", "--nocache_test_results", **with_triton)
+    again = monorepo.test("//softmax:compile_test", "--nocache_test_results")
     assert again == {"compile_test": "PASSED"}
     assert machine_code() == first
 
 
-def test_cuda_kernel_builds_and_its_binding_loads(monorepo, first_run, with_triton):
-    built = monorepo.bazel("build", "//leaky_relu:all", "--config=cuda", **with_triton)
+def test_cuda_kernel_builds_and_its_binding_loads(monorepo, first_run):
+    built = monorepo.bazel("build", "//leaky_relu:all", "--config=cuda")
     assert built.returncode == 0, built.stdout
     runfiles = monorepo.folder / "bazel-bin/leaky_relu/leaky_relu_test_cuda.runfiles/monorepo"
     code = "import leaky_relu.leaky_relu_test as test, torch; test.leaky_relu(torch.ones(1), torch.ones(1), 0.5)"

@@ -8,11 +8,11 @@ from pathlib import Path
 from testing.e2e import processes
 
 
-def layered_venv(folder, *more_packages):
+def layered_venv(folder):
     """A venv that also sees this interpreter's packages, so that torch is never installed again."""
     venv.create(folder, symlinks=True)
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
-    (packages / "below.pth").write_text("".join(f"{each}\n" for each in [*site.getsitepackages(), *more_packages]))
+    (packages / "below.pth").write_text("".join(f"{each}\n" for each in site.getsitepackages()))
     return folder / "bin" / "python"
 
 

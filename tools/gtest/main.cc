@@ -8,8 +8,11 @@
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "devtest/device_test.h"
 
@@ -100,6 +103,27 @@ void list(const Runner& runner) {
   for (const auto& [test, kind, value] : marks()) runner.tell({"mark", test, kind, value});
 }
 
+// A googletest that was built with Abseil has no --gtest_flagfile, so its lines are put in its place here.
+std::vector<std::string> expand_flag_files(int argc, char** argv) {
+  constexpr std::string_view kFlag = "--gtest_flagfile=";
+  std::vector<std::string> words;
+  for (std::string_view word : std::vector<std::string_view>(argv, argv + argc)) {
+    if (word.substr(0, kFlag.size()) != kFlag) {
+      words.emplace_back(word);
+      continue;
+    }
+    std::ifstream file(word.substr(kFlag.size()).data());
+    if (!file) {
+      std::fprintf(stderr, "devtest: cannot read %s\n", word.data());
+      std::exit(2);
+    }
+    for (std::string line; std::getline(file, line);) {
+      if (!line.empty()) words.push_back(line);
+    }
+  }
+  return words;
+}
+
 }  // namespace
 
 std::mt19937& rng() {
@@ -115,6 +139,12 @@ bool internal::mark(const char* test, const char* kind, const char* value) {
 }  // namespace devtest
 
 int main(int argc, char** argv) {
+  std::vector<std::string> words = devtest::expand_flag_files(argc, argv);
+  std::vector<char*> pointers;
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  argc = static_cast<int>(words.size());
+  argv = pointers.data();
   testing::InitGoogleMock(&argc, argv);
   if (argc > 1) {
     std::fprintf(stderr, "devtest: unknown argument %s\n", argv[1]);

@@ -3,6 +3,7 @@
 ROOT=$(cd "${BASH_SOURCE[0]%/*}/../.." && pwd)
 PINS=$ROOT/tools/pins
 CACHE=$(realpath -m "${DEVTEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/devtest}")
+QUIETLY=(--quiet --disable-pip-version-check --no-warn-script-location)
 
 die() {
   echo "devtest: $*" >&2
@@ -58,7 +59,7 @@ find_conda() {
 install_conda() {
   local conda
   conda=$(find_conda) || die "installing ${*:2} needs micromamba, mamba or conda: see https://mamba.readthedocs.io."
-  "$conda" create --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}"
+  "$conda" create --yes --prefix "$1" --quiet --override-channels --channel conda-forge "${@:2}"
 }
 
 # install_venv FOLDER PINS_FILE
@@ -69,12 +70,12 @@ install_venv() {
     "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && break
   done
   "$python" -m venv "$1" || die "$python cannot make a venv: install its venv module (apt install python3-venv)."
-  "$1/bin/python" -m pip install --requirement "$2"
+  "$1/bin/python" -m pip install "${QUIETLY[@]}" --requirement "$2"
 }
 
 # install_wheels FOLDER PINS_FILE: wheels that hold a toolchain, unpacked with no venv.
 install_wheels() {
-  install_venv "$1/pip" /dev/null && "$1/pip/bin/python" -m pip install --target "$1" --requirement "$2"
+  install_venv "$1/pip" /dev/null && "$1/pip/bin/python" -m pip install "${QUIETLY[@]}" --target "$1" --requirement "$2"
 }
 
 # Exports DEVTEST_PYTHON: the user's own interpreter, or the pinned one.

@@ -49,7 +49,7 @@ def find_program(start: Path) -> str:
 
 def build(program: str, patterns: Sequence[str], flags: Sequence[str]) -> tuple[list[Built], list[Target]]:
     """The tests that were built, and those that Bazel skipped."""
-    flags = [*flags, *_WITH_RUNFILES]
+    flags = ["--@devtest//tools/cuda:any_gpu", *flags, *_WITH_RUNFILES]
     with tempfile.TemporaryDirectory(prefix="devtest-bundle-") as scratch:
         events = _build(program, patterns, flags, Path(scratch, "events.json"))
         root = next(Path(each["workspaceInfo"]["localExecRoot"]) for each in events if "workspaceInfo" in each)

@@ -10,6 +10,8 @@ from devtest.cli.bundling.built import Built
 from devtest.cli.bundling.manifest import LIBRARIES
 from devtest.settings import UsageError
 
+_FINGERPRINTS = ("devtest_hardware/fingerprint.json", "devtest_packages/fingerprint.json")
+
 Sources = Mapping[str, Path | None]
 
 
@@ -26,8 +28,8 @@ def choose(built: Built) -> Contents:
     tied = {_repository(path) for path in every if _is_tied_to_an_interpreter(path)} - {built.target.workspace}
     sources, left_out = {}, set(tied)
     for path, source in every.items():
-        # The fingerprint describes the builder, and only keys Bazel's cache.
-        if _repository(path) in tied or path.endswith("devtest_hardware/fingerprint.json"):
+        # The fingerprints describe the builder, and only key Bazel's cache.
+        if _repository(path) in tied or path.endswith(_FINGERPRINTS):
             continue
         if source and not source.is_file():
             raise UsageError(f"{built.target.label} has the runfile {path}, but {source} is not a file.")

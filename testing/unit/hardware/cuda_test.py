@@ -56,7 +56,9 @@ def test_a_case_is_seeded_on_a_side_stream_without_tf32(gpu, monkeypatch):
         assert (gpu.seed, gpu.stream) == (5, "side")
         assert (torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32) == (False, False)
         assert torch.get_float32_matmul_precision() == "highest"
-        assert torch.backends.cudnn.conv.fp32_precision == torch.backends.cuda.matmul.fp32_precision == "ieee"
+        assert torch.backends.cudnn.conv.fp32_precision == torch.backends.cuda.matmul.fp32_precision == "none"
+        torch._C._set_fp32_precision_setter("generic", "all", "tf32")
+        assert torch.backends.cudnn.conv.fp32_precision == torch.backends.cuda.matmul.fp32_precision == "tf32"
     assert gpu.collections == 0
 
 
@@ -90,6 +92,20 @@ def test_a_late_error_blames_its_case_and_breaks_the_device(gpu):
     with pytest.raises(RuntimeError, match="device-side assert"), backend.around_case(Policy(0)):
         gpu.late_error = RuntimeError("device-side assert triggered")
     assert backend.is_broken()
+
+
+def test_a_device_error_is_told_once(gpu):
+    with pytest.raises(torch.AcceleratorError) as caught, CudaBackend().around_case(Policy(0)):
+        gpu.late_error = torch.AcceleratorError("again")
+        raise torch.AcceleratorError("first")
+    assert (str(caught.value), caught.value.__context__) == ("first", None)
+
+
+def test_a_late_error_is_told_beside_a_failed_assertion(gpu):
+    with pytest.raises(RuntimeError, match="late") as caught, CudaBackend().around_case(Policy(0)):
+        gpu.late_error = RuntimeError("late")
+        raise AssertionError
+    assert isinstance(caught.value.__context__, AssertionError)
 
 
 def test_an_isolated_case_may_break_the_device(gpu):

@@ -1,34 +1,18 @@
 """`cuda_library`: a `cc_library` whose .cu sources go through nvcc."""
 
+load("@devtest_hardware//:machine.bzl", "MACHINE")
 load("@rules_cc//cc:defs.bzl", "cc_library")
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load("//tools/private:flags.bzl", "FlagInfo")
-load(":architectures.bzl", "gencode_flags")
+load(":architectures.bzl", "gencode_flags", "machines_architectures")
 load(":config.bzl", "needs_config_cuda")
+load(":nvcc_flags.bzl", "nvcc_flags")
 load(":toolkit.bzl", "CudaToolkitInfo")
 
 _CC_TOOLCHAIN = Label("@bazel_tools//tools/cpp:toolchain_type")
-_MODE_FLAGS = {"dbg": ["-g", "-G"], "fastbuild": [], "opt": ["-O3", "-DNDEBUG"]}
 _HEADER_ATTRIBUTES = ["hdrs", "include_prefix", "includes", "strip_include_prefix", "textual_hdrs"]
 _HELPER_ATTRIBUTES = ["compatible_with", "exec_compatible_with", "features", "testonly", "toolchains"]
-
-def _escaped(text, specials):
-    return "".join(["\\" + char if char in specials else char for char in text.elems()])
-
-# nvcc splits an option's value at commas and reads its quotes. It then hands it to a shell: a macro in double quotes,
-# a host flag bare.
-def _define(text):
-    return "-D" + _escaped(_escaped(text, "\\$`"), '\\,"')
-
-def _passed_on(flag):
-    return "-Xcompiler=" + _escaped(_escaped(flag, "\\$`\"' ;&|<>()*?#"), '\\,"')
-
-def _host_flag(flag):
-    """Bazel's own --copt and --cxxopt. The standard and the macros must be the same on the host and the device."""
-    if flag.startswith("-std="):
-        return flag.replace("gnu++", "c++")
-    return _define(flag[2:]) if flag.startswith("-D") else _passed_on(flag)
 
 def _host_compiler(ctx):
     toolchain = ctx.toolchains[_CC_TOOLCHAIN]
@@ -49,22 +33,20 @@ def _cuda_objects_impl(ctx):
     headers = ctx.attr.headers[CcInfo].compilation_context
     compiler, compiler_files = _host_compiler(ctx)
     host_flags = ctx.fragments.cpp.copts + ctx.fragments.cpp.cxxopts + _expanded(ctx, "host_copts")
-    nvcc_flags = _expanded(ctx, "copts")
-    standards = [flag for flag in ["-std=c++17"] + host_flags + nvcc_flags if flag.startswith(("-std=", "--std="))]
+    architectures = ctx.attr._archs[FlagInfo].value
+    if [word.strip().lower() for word in architectures] == ["auto"]:
+        capability = (MACHINE.facts or {}).get("sm")
+        architectures = machines_architectures(capability, toolkit.architectures, ctx.attr._any_gpu[FlagInfo].value)
 
     flags = ctx.actions.args()
     flags.add("--compiler-bindir", compiler)
 
     # Else a temporary file's random name ends up in the object, and no later action is found in a cache.
     flags.add("--objdir-as-tempdir")
-    flags.add_all(gencode_flags(ctx.attr._archs[FlagInfo].value, toolkit.architectures))
-    flags.add_all(["-Xcompiler=-fPIC"] + _MODE_FLAGS[ctx.var["COMPILATION_MODE"]])
-    flags.add(_host_flag(standards[-1].replace("--", "-")))
-    flags.add_all([flag for flag in host_flags if flag not in standards], map_each = _host_flag)
-    flags.add_all(headers.defines, map_each = _define)
+    flags.add_all(gencode_flags(architectures, toolkit.architectures))
     flags.add_all(depset(transitive = [headers.quote_includes, headers.includes]), before_each = "-I")
     flags.add_all(depset(transitive = [headers.system_includes, headers.external_includes]), before_each = "-isystem")
-    flags.add_all([flag for flag in nvcc_flags if flag not in standards])
+    flags.add_all(nvcc_flags(ctx.var["COMPILATION_MODE"], headers.defines.to_list(), host_flags, _expanded(ctx, "copts")))
 
     private_headers = [file for file in ctx.files.srcs if file.extension not in ("cu", "c", "cc", "cpp", "cxx")]
     outputs = []
@@ -94,6 +76,7 @@ _cuda_objects = rule(
         "headers": attr.label(providers = [CcInfo], doc = "All that the sources may include."),
         "host_copts": attr.string_list(doc = "Flags for the host compiler."),
         "srcs": attr.label_list(allow_files = True, doc = "Sources and private headers."),
+        "_any_gpu": attr.label(default = Label("//tools/cuda:any_gpu")),
         "_archs": attr.label(default = Label("//tools/cuda:archs")),
         "_toolkit": attr.label(default = Label("@devtest_cuda//:toolkit")),
     },

@@ -97,8 +97,12 @@ def selection_in(name, attributes):
     if "--test_list" in words or "DEVTEST_LIST" in env:
         refuse(name, "with --test_list in the rule no case would ever run: pass it with --test_arg.")
     found = {flag: env[variable] for flag, variable in _SELECTING.items() if variable in env}
+    given = {}
     for word, following in zip(words, words[1:] + [""]):
         flag, has_value, value = word.lstrip("-").partition("=")
         if flag in _SELECTING or flag == "gtest_filter":
-            found[flag] = value if has_value else following
-    return found
+            value = value if has_value else following
+
+            # Repeats of a flag add up, and together they replace its variable.
+            given[flag] = given[flag] + "," + value if flag in given and flag != "gtest_filter" else value
+    return found | given

@@ -2,17 +2,19 @@
 
 load("@devtest_hardware//:machine.bzl", "MACHINE")
 load("//tools/private/cuda:config.bzl", "needs_config_cuda")
+load("//tools/private/hardware:repository.bzl", "GPU_VARIABLES")
 load("//tools/private/hardware:requirement.bzl", "binds", "gpus_needed", "holds_for", "implies", "needs_whole_gpus", "parse", "suffix_of", "tags_of")
 load(":attributes.bzl", "attributes_for", "checked_devices", "checked_requirements", "refuse", "selection_in")
 
-_FINGERPRINT = Label("@devtest_hardware//:fingerprint.json")
+# They key cached results. The runner checks a test's imports against the second, unless Bazel never caches the test.
+_HARDWARE = Label("@devtest_hardware//:fingerprint.json")
+_PACKAGES = Label("@devtest_packages//:fingerprint.json")
 _UNMET = {fact: Label("@devtest_hardware//:unmet_requirement_" + fact) for fact in MACHINE.terms}
 _GPU = parse("gpu", MACHINE.terms)
 _GPU_COUNT = (MACHINE.facts or {}).get("gpus") or 0
 _POOLS = [(key if key in MACHINE.devices else None, parse(key, MACHINE.terms), properties) for key, properties in MACHINE.pools]
 
-# How a test finds the user's GPUs and the driver's libraries.
-_INHERITED = ["CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES", "DEVTEST_GPU_SLOTS", "LD_LIBRARY_PATH"]
+_INHERITED = GPU_VARIABLES + ["DEVTEST_GPU_SLOTS"]
 
 def _compatibility(device, needs, gpus):
     """A target whose device is absent is not skipped: it runs and fails, so that a lost GPU is never green."""
@@ -62,7 +64,7 @@ def _target(name, description, needs, attributes):
     # This machine's values would mislead a test that runs on another.
     inherited = [] if pool and MACHINE.is_stored else _INHERITED
     return attributes | {
-        "data": attributes.get("data", []) + [_FINGERPRINT],
+        "data": attributes.get("data", []) + ([_HARDWARE] if "external" in tags else [_HARDWARE, _PACKAGES]),
         "env": defaults | attributes.get("env", {}) | env,
         "env_inherit": attributes.get("env_inherit", []) + inherited,
         "exec_properties": pool | attributes.get("exec_properties", {}),

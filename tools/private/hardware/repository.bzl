@@ -6,6 +6,9 @@ load(":requirement.bzl", "BUILT_IN_TERMS", "implies", "parse")
 
 _BUILT_IN_DEVICES = ["cpu", "cuda", "meta", "lazy"]
 
+# How a program finds the user's GPUs and the driver's libraries.
+GPU_VARIABLES = ["CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "LD_LIBRARY_PATH", "ROCR_VISIBLE_DEVICES"]
+
 # No platform has these constraints. Bazel prints the name of one when it skips a target.
 _CONSTRAINT = """
 constraint_setting(name = "{0}")
@@ -28,17 +31,9 @@ def _read_if_there(ctx, path):
     ctx.watch(path)
     return ctx.read(path) if path.exists else ""
 
-def _watch_python(ctx, python):
-    found = _run(ctx, [python, "-I", ctx.path(Label(":fingerprint.py"))])
-    for folder in found["folders"]:
-        ctx.path(folder).readdir(watch = "yes")
-    for file in found["files"]:
-        ctx.watch(file)
-    return found
-
 def _watch_driver(ctx):
     """The driver's version and its GPUs' models, read so that Bazel notices when they change."""
-    for variable in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH"):
+    for variable in GPU_VARIABLES:
         ctx.getenv(variable)
     ctx.path("/dev").readdir(watch = "yes")
     folder = ctx.path(ctx.attr.driver_folder)
@@ -88,9 +83,21 @@ def _gpu_slots(ctx):
         fail("devtest: DEVTEST_GPU_SLOTS=%s is not valid: write a number from 0 to 256." % text)
     return int(text or "4", 10)
 
+def _check_environment_is_visible(ctx, python, lacks_torch):
+    """--experimental_strict_repo_env hides every variable but PATH, also those that any shell sets."""
+    if any([name in ctx.os.environ for name in ("DEVTEST_PYTHON", "PWD", "SHLVL")]):
+        return
+    advice = ("Bazel hides your environment from devtest, as --experimental_strict_repo_env makes it do. Add " +
+              "`common --repo_env=DEVTEST_PYTHON` to .bazelrc, and such a line for each of these that you set: " +
+              ", ".join(["DEVTEST_CUDA_HOME", "DEVTEST_GTEST_HOME", "DEVTEST_HARDWARE", "DEVTEST_GPU_SLOTS"] + GPU_VARIABLES))
+    if lacks_torch:
+        fail("devtest: %s has no torch. %s." % (python, advice))
+    print("devtest: %s." % advice)  # buildifier: disable=print
+
 def _hardware_repository_impl(ctx):
+    packages = json.decode(ctx.read(Label("@devtest_packages//:installed.json")))
     python = find_python(ctx)
-    packages = _watch_python(ctx, python)
+    _check_environment_is_visible(ctx, python, lacks_torch = ctx.attr.use_existing_python and not packages["has_torch"])
     driver = _watch_driver(ctx)
     stored = named_path(ctx, "DEVTEST_HARDWARE")
     profile = _profile(ctx, python, stored, packages["has_torch"] and ctx.attr.use_existing_python)
@@ -110,7 +117,7 @@ def _hardware_repository_impl(ctx):
         "terms": terms,
     }
     ctx.file("machine.bzl", "MACHINE = struct(**%r)\n" % machine)
-    ctx.file("fingerprint.json", json.encode_indent({"driver": driver, "packages": packages["digest"], "profile": profile}))
+    ctx.file("fingerprint.json", json.encode_indent({"driver": driver, "profile": profile}))
     header = 'package(default_visibility = ["//visibility:public"])\n\nexports_files(["fingerprint.json"])\n'
     ctx.file("BUILD.bazel", header + "".join([_CONSTRAINT.format(name) for name in terms]))
 

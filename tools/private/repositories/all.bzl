@@ -4,6 +4,7 @@ load("//tools/private/cuda:repository.bzl", "cuda_repository")
 load("//tools/private/hardware:repository.bzl", "hardware_repository")
 load("//tools/private/torch:repository.bzl", "torch_repository")
 load(":gtest.bzl", "gtest_repository")
+load(":packages.bzl", "packages_repository")
 load(":python.bzl", "python_repository")
 
 def repositories(plugins, pools, **hardware):
@@ -16,6 +17,7 @@ def repositories(plugins, pools, **hardware):
     """
     cuda_repository(name = "devtest_cuda")
     gtest_repository(name = "devtest_gtest")
+    packages_repository(name = "devtest_packages")
     python_repository(name = "devtest_python")
     torch_repository(name = "devtest_torch", use_existing_python = hardware["use_existing_python"])
     hardware_repository(

@@ -58,8 +58,8 @@ version = dict(zip(["major", "minor", "micro"], map(str, sys.version_info)))
 print(json.dumps({"abi_flags": sys.abiflags, "folders": site.getsitepackages(), "version": version}))
 """
 
-def _ask(ctx, python, program):
-    result = ctx.execute([python, "-I", "-c", program])
+def ask(ctx, python, program):
+    result = ctx.execute([python, "-I", "-B", "-c", program])
     if result.return_code:
         fail("devtest: cannot run %r. Name a Python that has torch: --repo_env=DEVTEST_PYTHON=PATH\n%s" % (python, result.stderr))
 
@@ -80,7 +80,7 @@ def find_python(ctx):
         name = str(typed_path(ctx, name))
     else:
         ctx.getenv("PATH")
-    return _ask(ctx, name or "python3", "import sys; print(sys.executable)")
+    return ask(ctx, name or "python3", "import sys; print(sys.executable)")
 
 def _venv_attributes(ctx, python, site_init):
     """rules_python runs each program in a venv of its own, which hides the environment's packages.
@@ -88,7 +88,7 @@ def _venv_attributes(ctx, python, site_init):
     So the hook that sets up the venv's sys.path also adds their folders, after the program's own deps.
     """
     ctx.watch(python)
-    found = json.decode(_ask(ctx, python, _DESCRIBE))
+    found = json.decode(ask(ctx, python, _DESCRIBE))
     ctx.file("site_init.py", ctx.read(site_init) + _ADD_PACKAGES % json.encode(found["folders"]))
     return {"abi_flags": found["abi_flags"], "interpreter_version_info": found["version"], "site_init_template": "site_init.py"}
 
