@@ -62,6 +62,8 @@ from devtest.hardware.backend import Policy as Policy
 from devtest.hardware.backend import tol as tol
 from devtest.hardware.registry import register_backend as register_backend
 from devtest.hardware.registry import register_requirement as register_requirement
+from devtest.operators.instantiation import instantiate_operator_tests as instantiate_operator_tests
+from devtest.operators.operator import Operator as Operator
 from devtest.runner.main import run_tests as run_tests
 from devtest.settings import UsageError as UsageError
 from devtest.tensors import all_types as all_types

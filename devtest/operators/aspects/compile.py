@@ -1,0 +1,36 @@
+"""Under `torch.compile`, with static shapes and with dynamic ones."""
+
+import functools
+import warnings
+
+import torch
+
+from devtest.operators import wrapping
+from devtest.operators.sizes.choices import describe
+from devtest.operators.tester import Aspect, Tester
+
+
+def _run(backend: str, tester: Tester) -> None:
+    __tracebackhide__ = True
+    search = tester.sizes
+    first, second = search.right_around(33)[0], search.right_around(12, step=8)[0]
+    try:
+        for dynamic, chosen in ((False, [first]), (True, [first, second])):
+            # Or the graph of one kind would serve the other, and past eight of them none would be compiled.
+            torch.compiler.reset()
+            for sizes in chosen:
+                check = tester.check_at(sizes)
+                compiled = wrapping.with_call(check, op=torch.compile(check.call.op, backend=backend, dynamic=dynamic))
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")  # of graph breaks, which are allowed
+                    what = f"{'dynamic' if dynamic else 'static'} shapes at {describe(sizes)}"
+                    tester.attempt(what, compiled, any_error_refuses=True)
+    finally:
+        torch.compiler.reset()
+
+
+ASPECTS = (
+    # This traces the fakes and the backward pass and removes mutation, but generates no code.
+    Aspect("compile", functools.partial(_run, "aot_eager")),
+    Aspect("compile_inductor", functools.partial(_run, "inductor"), is_slow=True),
+)

@@ -1,0 +1,48 @@
+"""A dtype that was not declared raises, or is right. It is never read as if it were another."""
+
+import dataclasses
+import os
+
+import torch
+
+from devtest.checker.call import Call
+from devtest.operators.declaration import Declaration, takes_dtype
+from devtest.operators.tester import IMPRECISE, Aspect, Tester
+from devtest.tensors import is_integral
+from devtest.tensors.formats import dtype_name
+
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_INTEGERS = (torch.int16, torch.int32, torch.int64)
+_COMPLEX = (torch.complex64, torch.complex128)
+
+
+def _undeclared(declaration: Declaration, dtype: torch.dtype) -> list[torch.dtype]:
+    kin = _INTEGERS if is_integral(dtype) else _COMPLEX if dtype.is_complex else _FLOATS
+    return [each for each in kin if each not in declaration.dtypes]
+
+
+def _run(tester: Tester) -> None:
+    __tracebackhide__ = True
+    sizes = tester.sizes.right_around(33)[0]
+    for dtype in _undeclared(tester.declaration, tester.dtype):
+        what = f"the undeclared {dtype_name(dtype)}"
+        if dtype == torch.bfloat16 and os.environ.get("TRITON_INTERPRET") == "1":
+            tester.leave_out(what, "Triton's interpreter does its arithmetic wrongly")
+        elif check := tester.sizes.check_at(sizes, dtype=dtype):
+            # No precision was promised in this dtype.
+            coarse = torch.bfloat16 if dtype.is_floating_point else None
+            options = dataclasses.replace(check.options, compute_dtype=coarse, tolerance=None)
+            check = dataclasses.replace(check, options=options)
+            tester.attempt(what, check, any_error_refuses=True, excused=IMPRECISE)
+    # Here a refusal is a right answer.
+    tester.coverage.passed += sum(map(len, tester.coverage.refusals.values()))
+    tester.coverage.refusals.clear()
+
+
+def _why_not(declaration: Declaration, call: Call, device: str) -> str | None:
+    if not takes_dtype(declaration.arguments):
+        return "its arguments take no dtype"
+    return None if any(_undeclared(declaration, dtype) for dtype in declaration.dtypes) else "every dtype is declared"
+
+
+ASPECT = Aspect("dtypes", _run, _why_not)

@@ -1,0 +1,59 @@
+"""Under `torch.vmap`, each member of a batch agrees with the plain call."""
+
+import warnings
+from collections.abc import Collection
+from typing import Any
+
+import torch
+
+from devtest.checker.call import Call, leaves
+from devtest.checker.check import Check
+from devtest.checker.execution.harness import Harness
+from devtest.operators import wrapping
+from devtest.operators.declaration import Declaration
+from devtest.operators.tester import Aspect, Tester
+
+
+def _run(tester: Tester) -> None:
+    __tracebackhide__ = True
+    check = wrapping.frozen(tester.check_at(tester.sizes.right_around(33)[0]))
+    call, first = check.call, next(iter(check.call.inputs))
+    tries = [("every tensor", list(call.specs), 0), ("every tensor, on its last axis,", list(call.specs), -1)]
+    # An input alone is valid only if nothing ties it to the others.
+    if len(call.inputs) > 1 and not check.options.constraint:
+        tries.append((f"only {first}", [first, *(name for name in call.specs if name in call.written)], 0))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of a slow fallback
+        for words, names, axis in tries:
+            tester.attempt(f"{words} batched", _batched(check, names, axis), any_error_refuses=True)
+
+
+def _batched(check: Check, names: Collection[str], axis: int) -> Check:
+    """The Checker's arguments are the middle one of three members."""
+    call = check.call
+    others = Harness(call, check.options, check.seed + 1).first.inputs
+
+    def batch(name: str, tensor: torch.Tensor) -> torch.Tensor:
+        other = others[name].to(tensor.device) if name in others else tensor
+        return torch.stack([other, tensor, other], axis) if name in names else tensor
+
+    def mapped(**arguments: Any) -> list[torch.Tensor]:
+        given = {name: arguments[name] for name in names}
+        handed_back: dict[int, str] = {}
+
+        def member(tensors: dict[str, torch.Tensor]) -> list[torch.Tensor]:
+            results = [each for each in leaves(call.op(**arguments | tensors)) if torch.is_tensor(each)]
+            handed_back.update({k: name for k, x in enumerate(results) for name in names if x is tensors[name]})
+            return results
+
+        results = torch.vmap(member, axis, axis)(given)
+        return [given[handed_back[place]] if place in handed_back else each for place, each in enumerate(results)]
+
+    return wrapping.with_call(check, op=wrapping.on_copies(call, mapped, batch, lambda tensor: tensor.select(axis, 1)))
+
+
+def _why_not(declaration: Declaration, call: Call, device: str) -> str | None:
+    return None if call.inputs else "it has no input to batch"
+
+
+ASPECT = Aspect("vmap", _run, _why_not)

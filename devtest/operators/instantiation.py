@@ -1,0 +1,136 @@
+"""Makes ordinary test cases of operators: one for each aspect, device and dtype."""
+
+import dataclasses
+import re
+import unittest
+from collections import Counter
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
+from typing import Any
+
+import torch
+
+from devtest import this_process
+from devtest.cases.decorators.conditions import slowTest
+from devtest.cases.decorators.overrides import isolated, skipCUDAMemoryLeakCheckIf
+from devtest.cases.decorators.variants import dtypes
+from devtest.cases.expansion.instantiation import instantiate_device_type_tests
+from devtest.cases.selection import device_names
+from devtest.checker.call import Call
+from devtest.hardware import registry
+from devtest.operators.aspects import ASPECTS
+from devtest.operators.coverage import PASSED, Coverage
+from devtest.operators.declaration import Declaration
+from devtest.operators.operator import Operator
+from devtest.operators.tester import Aspect, Tester
+from devtest.settings import UsageError
+from devtest.tensors.formats import dtype_name
+
+_TAKEN = "__devtest_operators__"
+
+
+def instantiate_operator_tests(
+    operators: Iterable[Operator] | Operator,
+    scope: MutableMapping[str, Any],
+    except_for: str | Sequence[str] | None = None,
+    only_for: str | Sequence[str] | None = None,
+) -> None:
+    """Adds a test class for each operator and device, with cases such as `TestRmsNormCUDA.test_sizes_cuda_bfloat16`.
+
+    Args:
+        operators: The declarations.
+        scope: `globals()`.
+        except_for: Devices to leave out.
+        only_for: The only devices to use.
+    """
+    listed = list(operators) if isinstance(operators, Iterable) else [operators]
+    if not listed or not all(isinstance(each, Operator) for each in listed) or not isinstance(scope, MutableMapping):
+        raise UsageError("call it as instantiate_operator_tests([an_operator, another], globals()).")
+    only, left_out = device_names(only_for or ()), device_names(except_for or ())
+    usual = [name for name, backend in registry.backends().items() if not backend.opt_in]
+    if not (devices := [device for device in only or usual if device not in left_out]):
+        raise UsageError("only_for and except_for leave no device, so these operators would never be tested.")
+    for operator, name in zip(listed, _names(listed, scope), strict=True):
+        declaration = dataclasses.replace(operator.declaration, name=name)
+        calls = {dtype: declaration.typical_check("cpu", dtype, 0).call for dtype in declaration.dtypes}
+        for device in devices:
+            instantiate_device_type_tests(
+                _template(operator, declaration, calls, device, scope), scope, only_for=device
+            )
+
+
+def _class_name(name: str) -> str:
+    return "Test" + "".join(word[0].upper() + word[1:] for word in re.findall(r"[^\W_]+", name))
+
+
+def _names(operators: Sequence[Operator], scope: MutableMapping[str, Any]) -> list[str]:
+    """An operator whose function has no name of its own goes by its variable's."""
+    taken: set[str] = scope.setdefault(_TAKEN, set())
+    own = [each.declaration.typical_check("cpu", each.declaration.dtypes[0], 0).name for each in operators]
+    counts, names = Counter(map(_class_name, own)), []
+    for operator, name in zip(operators, own, strict=True):
+        if operator.declaration.name is None and (
+            name == "op" or counts[_class_name(name)] > 1 or _class_name(name) in taken
+        ):
+            name = next((key for key, value in scope.items() if value is operator), name)
+        if _class_name(name) in taken:
+            raise UsageError(
+                f"two operators would both make the class {_class_name(name)}, and one would hide the other. "
+                'Give each its own name="...".'
+            )
+        taken.add(_class_name(name))
+        names.append(name)
+    return names
+
+
+def _template(
+    operator: Operator,
+    declaration: Declaration,
+    calls: dict[torch.dtype, Call],
+    device: str,
+    scope: MutableMapping[str, Any],
+) -> type:
+    """Each device has its own, since an aspect that cannot apply there makes no case."""
+    members: dict[str, Any] = {"__module__": scope.get("__name__", __name__)}
+    for aspect in ASPECTS:
+        if not (fitting := [dtype for dtype, call in calls.items() if not aspect.why_not(declaration, call, device)]):
+            continue
+        # An operator may keep a workspace for each size that it meets.
+        decorators: list[Callable[[Any], Any]] = [dtypes(*fitting), skipCUDAMemoryLeakCheckIf(True)]
+        if aspect.is_slow:
+            decorators.append(slowTest)
+        if aspect.may_break_device and device != "cpu":
+            decorators.append(isolated)
+        decorators += [each for name, given in operator.decorators.items() if aspect.is_among([name]) for each in given]
+        test = _test(operator, declaration, aspect)
+        for decorator in decorators:
+            test = decorator(test)
+        members[f"test_{aspect.name}"] = test
+    return type(_class_name(str(declaration.name)), (), members)
+
+
+def _test(operator: Operator, declaration: Declaration, aspect: Aspect) -> Callable[..., None]:
+    def test(self: unittest.TestCase, device: str, dtype: torch.dtype) -> None:
+        __tracebackhide__ = True
+        tester = Tester(declaration, device, dtype, declaration.seed())
+        if aspect is ASPECTS[0]:
+            _say_what_makes_no_case(tester)
+        coverage = operator.run(tester, aspect)
+        if coverage.status != PASSED:
+            raise unittest.SkipTest(str(coverage))
+        if coverage.left_out:
+            _log(tester, aspect, coverage)
+
+    test.__name__ = test.__qualname__ = f"test_{aspect.name}"
+    return test
+
+
+def _say_what_makes_no_case(tester: Tester) -> None:
+    for aspect in ASPECTS:
+        if why_not := aspect.why_not(tester.declaration, tester.sizes.typical.call, tester.device.type):
+            coverage = Coverage(why_not=why_not)
+            this_process.record_property(f"aspect/{tester.name}/{aspect.name}", str(coverage))
+            _log(tester, aspect, coverage)
+
+
+def _log(tester: Tester, aspect: Aspect, coverage: Coverage) -> None:
+    print(f"{tester.name} {aspect.name} on {tester.device.type} in {dtype_name(tester.dtype)}: {coverage}")

@@ -1,0 +1,1 @@
+"""Memory with nothing mapped around it, or between its rows."""

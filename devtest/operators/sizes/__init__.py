@@ -1,0 +1,1 @@
+"""Which sizes to try, what they cost, and how a failure shrinks."""

@@ -1,0 +1,85 @@
+"""Shrinks a failure to the smallest sizes that show it, and says what is special about them."""
+
+import bisect
+from collections.abc import Callable
+
+from devtest.checker.results import CheckFailure
+from devtest.operators.sizes.choices import Size, Sizes, describe
+from devtest.operators.sizes.search import SizeSearch, Status, Verdict
+
+_LANDMARKS = sorted({1, 2, 3, 4, *(tile + past for tile in (2**power for power in range(2, 17)) for past in (0, 1))})
+_TILES = [2**power for power in range(1, 11)]
+
+
+def explained(search: SizeSearch, failed: Verdict) -> CheckFailure:
+    """The failure at the smallest sizes, with its files saved."""
+    failed = _shrunk(search, failed)
+    notes = [_what_is_special(search, failed, name) for name in failed.sizes]
+    check = search.check_at(failed.sizes, failed.is_full)
+    assert check is not None and failed.failure is not None
+    try:
+        check.run()
+        failure = failed.failure  # it shows only now and then, or only on the first call
+    except CheckFailure as saved:
+        failure = saved
+    lines = [f"The smallest sizes that fail are {describe(failed.sizes)}.", *filter(None, notes)]
+    text, facts_start, facts = str(failure).partition("\n  call:")
+    failure.args = ("\n".join([text, *lines]) + facts_start + facts,)
+    return failure
+
+
+def _shrunk(search: SizeSearch, failed: Verdict) -> Verdict:
+    # The longest first, which makes the other steps cheap.
+    for name in sorted(search.declaration.lengths, key=lambda name: -failed.sizes[name]):
+        failed = search.verdict({**failed.sizes, name: _least_failing(search, failed, name)}, failed.is_full)
+    return failed
+
+
+def _least_failing(search: SizeSearch, failed: Verdict, name: str) -> int:
+    size, length = search.declaration.sizes[name], int(failed.sizes[name])
+
+    def fails(value: int) -> bool:
+        return search.verdict({**failed.sizes, name: value}, failed.is_full).status is Status.FAILED
+
+    landmarks = sorted({value for value in map(size.at_least, _LANDMARKS) if value is not None and value < length})
+    length = next(filter(fails, landmarks), length)
+    passing = max((value for value in landmarks if value < length), default=length)
+    between = size.allowed[bisect.bisect_right(size.allowed, passing) : bisect.bisect_left(size.allowed, length)]
+    place = bisect.bisect_left(between, True, key=fails)
+    return int(between[place]) if place < len(between) else length
+
+
+def _what_is_special(search: SizeSearch, failed: Verdict, name: str) -> str | None:
+    size, value = search.declaration.sizes[name], failed.sizes[name]
+
+    def status(other: object) -> Status:
+        sizes: Sizes = {**failed.sizes, name: other}
+        return search.verdict(sizes, failed.is_full).status if other in size.allowed else Status.INVALID
+
+    if size.is_length:
+        return _about_a_length(name, value, size, status)
+    passing = [repr(other) for other in size.allowed if status(other) is Status.PASSED]
+    return f"It passes with {name} = {', '.join(passing)}." if passing else None
+
+
+def _about_a_length(name: str, length: int, size: Size, status: Callable[[int], Status]) -> str | None:
+    def passes(*lengths: int) -> bool:
+        return all(status(each) is Status.PASSED for each in lengths)
+
+    if length == 0:
+        return f"There are no elements when {name} is 0."
+    for tile in _TILES:
+        above = length - length % tile + tile
+        if length % tile and tile <= max(256, size.typical) and passes(above, above + tile, above + 2 * tile):
+            if status(length + 2 * tile) is Status.FAILED:
+                return f"It passes when {name} is a multiple of {tile}: look at the last, partial tile."
+            break
+    power = 1 << length.bit_length()
+    if length > 2 and passes(power, 2 * power) and status(power + power // 2) is Status.FAILED:
+        return f"It passes when {name} is a power of two: look at the lanes past the end."
+    if passes(length + 1):
+        return f"It passes with {name}={length + 1}."
+    below = (each for each in range(length - 1, max(length - 257, 0), -1) if status(each) is not Status.INVALID)
+    if (last := next((each for each in below if status(each) is not Status.REFUSED), None)) and passes(last):
+        return f"It passes with {name}={last}: look for a second block, or a path that only larger sizes take."
+    return None
