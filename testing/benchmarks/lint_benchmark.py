@@ -44,6 +44,10 @@ def run() -> Iterator[Result]:
     ):
         yield race(name, *(checking(check, chosen) for check in checks))
 
+    branches = "".join(f"else if (n == {n}) {{ k<{n}><<<g, b>>>(x); }}\n" for n in range(3000))
+    chain = checking(checks[0], [f"void f() {{ if (a) {{}} {branches} C10_CUDA_KERNEL_LAUNCH_CHECK(); }}"])
+    yield Result("3,000 launches in one chain of else-ifs", *best_times(chain, rounds=3))
+
     one = [next(path for path, text in zip(HEADERS, texts, strict=True) if text in launching)]
     yield Result("start, and check one file", *best_times(command("-m", "devtest", "lint", *one)), goal=0.3)
     program = f"import sys, {peer.__name__} as peer; list(map(peer.check_file, sys.argv[1:]))"

@@ -70,3 +70,7 @@ def run() -> Iterator[Result]:
         yield Result("100,000 cases in 5,000 targets, page and JSON too", _seconds(spread, *outputs), goal=5)
         failed = write_logs(top / "failed", 100_000, 1, lambda _: Status.FAILED)
         yield Result("100,000 failures in one file, page and JSON too", _seconds(failed, *outputs), goal=5)
+        message = "x" * 50_000_000
+        long = top / "long.xml"
+        long.write_text(f'<testsuite><testcase name="a"><failure message="{message}"/></testcase></testsuite>')
+        yield Result("one message of 50 MB, page and JSON too", _seconds(long, *outputs), goal=5)

@@ -1,4 +1,4 @@
-"""The report as JSON, which is also an input. docs/reports.md describes it."""
+"""The report as JSON, which is also an input. docs/report-formats.md describes it."""
 
 import dataclasses
 import json
@@ -62,7 +62,7 @@ def read(path: Path) -> list[Machine]:
             f"{path} is cut off, or is not what `devtest report --json` writes. If it is a build event file, "
             "give the folder of its logs, and name the file with --events."
         ) from None
-    raise UsageError(f"{path} is a report of version {version}, and this devtest reads {VERSION}: upgrade it.")
+    raise UsageError(f"{path} is a report of version {version!r}, and this devtest reads {VERSION}: upgrade it.")
 
 
 def inputs_of(path: Path) -> list[str]:

@@ -51,13 +51,14 @@ def walk(top: Path, problems: list[str]) -> Iterator[tuple[Path, list[str], list
     def complain(error: OSError) -> None:
         problems.append(f"{error.filename} cannot be listed ({error.strerror}), so results may be missing.")
 
-    visited: set[str] = set()
+    visited: set[tuple[int, int]] = set()
     for name, folders, files in os.walk(top, onerror=complain, followlinks=True):
-        folder, real = Path(name), os.path.realpath(name)
-        if real in visited or (visited and not _MARKERS.isdisjoint((*files, *folders))):
+        folder, status = Path(name), os.stat(name)
+        identity = status.st_dev, status.st_ino
+        if identity in visited or (visited and not _MARKERS.isdisjoint((*files, *folders))):
             folders.clear()
             continue
-        visited.add(real)
+        visited.add(identity)
         folders[:] = sorted(each for each in folders if _may_hold_results(folder / each))
         yield folder, folders, sorted(files)
 

@@ -1,6 +1,6 @@
 """Lists made of the properties that an `Operator`'s cases record: how each aspect ended, and a benchmark's figures.
 
-Their names are `aspect/OPERATOR/ASPECT` and `benchmark/TITLE/FIGURE`. docs/reports.md describes them.
+Their names are `aspect/OPERATOR/ASPECT` and `benchmark/TITLE/FIGURE`. docs/report-formats.md describes them.
 """
 
 from collections.abc import Iterator, Sequence
