@@ -3,10 +3,10 @@
 import argparse
 import shlex
 import sys
-import zipfile
 from pathlib import Path
 
-from devtest.cli.bundling import archive, bazel, contents, manifest
+from devtest.cli.bundling import archive, bazel, contents
+from devtest.result_files import ResultFile
 from devtest.settings import UsageError
 
 _LARGE_BYTES = 32 << 20
@@ -16,7 +16,7 @@ _UNSUPPORTED_FLAGS = ("--run_under", "--runs_per_test")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("targets", nargs="+", metavar="TARGET", help="Bazel's patterns; put -//left:out after --")
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the bundle to write")
+    parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the bundle to write")
     parser.add_argument("--config", action="append", default=[], help="for Bazel; the gpu targets need cuda")
     parser.add_argument("--test_tag_filters", metavar="TAGS", help="for Bazel, as in --test_tag_filters=gpu,-magma")
     parser.add_argument("--bazel_flag", action="append", default=[], metavar="FLAG", help="as in --bazel_flag=--jobs=4")
@@ -24,8 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    output, flags = args.output.expanduser(), _flags(args)
-    _check_output(output)
+    destination, flags = ResultFile(args.output, archive.KIND, "-o"), _flags(args)
+    if destination.is_stream:
+        raise destination.refusal("it is not a regular file", "Name a file, such as tests.pyz")
     try:
         built, skipped = bazel.build(args.bazel or bazel.find_program(Path.cwd()), args.targets, flags)
     except bazel.BuildError as error:
@@ -39,20 +40,17 @@ def run(args: argparse.Namespace) -> int:
 
     chosen = [contents.choose(each) for each in built]
     tests = [(each.target, its.sources) for each, its in zip(built, chosen, strict=True)]
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        sizes = archive.write(output, [*tests, *((each, {}) for each in skipped)])
-    except OSError as error:
-        raise UsageError(f"cannot write {output}: {error}.") from None
+    sizes = archive.write(destination, [*tests, *((each, {}) for each in skipped)])
 
-    size = output.stat().st_size
+    output, size = Path(args.output), destination.path.stat().st_size
     print(f"Packed {len(built)} test targets into {output} ({size / 2**20:.1f} MiB).")
     if skipped:
         print(f"Bazel skipped {len(skipped)} more, which the bundle will show as SKIPPED.{advice}")
     if left_out := sorted({name for each in chosen for name in each.left_out}):
         print(f"The other machine must have its own: {', '.join(left_out)}.")
-    for path in sorted(sizes, key=lambda path: -sizes[path])[: 3 * (size > _LARGE_BYTES)]:
-        print(f"  {sizes[path] / 2**20:.1f} MiB of it is {path}")
+    if size > _LARGE_BYTES:
+        for path in sorted(sizes, key=lambda path: -sizes[path])[:3]:
+            print(f"  {sizes[path] / 2**20:.1f} MiB of it is {path}")
     print(f"Run it with: python {shlex.quote(output.name)}")
     return 0
 
@@ -65,14 +63,3 @@ def _flags(args: argparse.Namespace) -> list[str]:
             raise UsageError(f"a bundle does not support {name}.")
     tags = [] if args.test_tag_filters is None else [f"--test_tag_filters={args.test_tag_filters}"]
     return [*(f"--config={name.strip()}" for name in args.config), *tags, *args.bazel_flag]
-
-
-def _check_output(path: Path) -> None:
-    """Before the build, which may be long."""
-    if not path.exists() or (path.is_file() and not path.stat().st_size):
-        return
-    if path.is_file() and zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as earlier:
-            if manifest.MEMBER in earlier.namelist():
-                return
-    raise UsageError(f"{path} exists and is not a bundle: give -o the name of a new file, such as tests.pyz.")

@@ -66,6 +66,9 @@ class Backend:
         """Entered before a case's `setUp` and left after its last cleanup.
 
         It sees the case's exception, if there was one, and cannot swallow it. What it raises fails the case.
+
+        Args:
+            policy: The case's seed, and which of the device's checks it wants.
         """
         return contextlib.nullcontext()
 
@@ -74,17 +77,17 @@ class Backend:
         return False
 
     def dtypes(self, test: str, declared: Sequence[torch.dtype]) -> Sequence[torch.dtype]:
-        """The dtypes to run `test` with, given those that it declares."""
+        """The dtypes to run `test` with, given the `declared` ones."""
         return declared
 
     def skip_reason(self, test: str, dtype: torch.dtype | None) -> str | None:
-        """Why `test` is skipped with this dtype, or None if it runs."""
+        """Why `test` is skipped with `dtype`, or None if it runs."""
         return None
 
     def expected_failure(self, test: str, dtype: torch.dtype | None) -> str | None:
-        """Why `test` is known to fail with this dtype, or None. It still runs, and fails if it passes."""
+        """Why `test` is known to fail with `dtype`, or None. It still runs, and fails if it passes."""
         return None
 
     def tolerance(self, test: str, dtype: torch.dtype | None) -> tol | None:
-        """Raises `assertEqual`'s default tolerances."""
+        """The least default tolerances of `assertEqual` in `test` with `dtype`, or None to leave them."""
         return None

@@ -9,8 +9,8 @@ from typing import TypeVar
 from devtest.hardware import requirement
 from devtest.hardware.amounts import PARSERS
 from devtest.hardware.backend import Backend
+from devtest.hardware.cpu import CpuBackend, LazyBackend, MetaBackend
 from devtest.hardware.cuda import CudaBackend
-from devtest.hardware.host import CpuBackend, LazyBackend, MetaBackend
 from devtest.hardware.requirement import EVERY_DEVICE, FactValue, Requirement, Term
 from devtest.settings import UsageError, unknown
 
@@ -22,7 +22,11 @@ _probes: dict[str, Callable[[], FactValue]] = {}
 
 
 def register_backend(backend_class: BackendClass) -> BackendClass:
-    """Adds a device, or replaces the one of the same name. Also a class decorator."""
+    """Adds a device, or replaces the one of the same name. Also a class decorator.
+
+    Args:
+        backend_class: A subclass of `Backend`. It is made once, with no arguments.
+    """
     if not (isinstance(backend_class, type) and issubclass(backend_class, Backend)):
         raise UsageError(f"register_backend takes a subclass of devtest.Backend, not {backend_class!r}.")
     _check_name("a backend's name", getattr(backend_class, "name", None))

@@ -15,21 +15,20 @@ import devtest
 from devtest.cli.bundling import libraries, manifest
 from devtest.cli.bundling.contents import Sources
 from devtest.cli.bundling.manifest import Manifest, Target
+from devtest.result_files import Kind, ResultFile
+
+SHEBANG = b"#!/usr/bin/env python3\n"
+# A zip file's member has 26 bytes between its signature and its name.
+KIND = Kind("a bundle", SHEBANG + rb"PK\x03\x04.{26}__main__\.py.*?PK\x03\x04.{26}devtest/", executable=True)
 
 
-def write(path: Path, tests: Sequence[tuple[Target, Sources]]) -> dict[str, int]:
-    """Replaces `path` in one step. Returns how many bytes each runfile takes in it."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with open(partial, "xb", opener=functools.partial(os.open, mode=0o777)) as file:
-            file.write(b"#!/usr/bin/env python3\n")
-            with zipfile.ZipFile(file, "w") as archive:
-                _add_runtime(archive)
-                sizes = _add_tests(archive, tests)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    return sizes
+def write(destination: ResultFile, tests: Sequence[tuple[Target, Sources]]) -> dict[str, int]:
+    """Returns how many bytes each runfile takes in the bundle."""
+    with destination.open() as file:
+        file.write(SHEBANG)
+        with zipfile.ZipFile(file, "w") as archive:
+            _add_runtime(archive)
+            return _add_tests(archive, tests)
 
 
 def _member(name: str) -> zipfile.ZipInfo:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from devtest.cli.bundling.built import Built, built_from, plain_label, portable_tags
+from devtest.cli.bundling.built_target import BuiltTarget, built_from, plain_label, portable_tags
 from devtest.cli.bundling.manifest import Target
 from devtest.cli.bundling.runtime.selection import unmet_requirement
 from devtest.hardware import profile, registry
@@ -47,7 +47,7 @@ def find_program(start: Path) -> str:
     return str(program)
 
 
-def build(program: str, patterns: Sequence[str], flags: Sequence[str]) -> tuple[list[Built], list[Target]]:
+def build(program: str, patterns: Sequence[str], flags: Sequence[str]) -> tuple[list[BuiltTarget], list[Target]]:
     """The tests that were built, and those that Bazel skipped."""
     flags = ["--@devtest//tools/cuda:any_gpu", *flags, *_WITH_RUNFILES]
     with tempfile.TemporaryDirectory(prefix="devtest-bundle-") as scratch:

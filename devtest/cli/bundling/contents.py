@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from devtest.cli.bundling import libraries
-from devtest.cli.bundling.built import Built
+from devtest.cli.bundling.built_target import BuiltTarget
 from devtest.cli.bundling.manifest import LIBRARIES
 from devtest.settings import UsageError
 
@@ -23,7 +23,7 @@ class Contents:
     """What the other machine must have instead."""
 
 
-def choose(built: Built) -> Contents:
+def choose(built: BuiltTarget) -> Contents:
     every = dict(entry for path, source in built.sources.items() for entry in _files(path, source))
     tied = {_repository(path) for path in every if _is_tied_to_an_interpreter(path)} - {built.target.workspace}
     sources, left_out = {}, set(tied)

@@ -79,7 +79,9 @@ def target_from(fields: dict[str, Any]) -> Target:
     launchers = [Launcher(**each) for each in fields.pop("launchers")]
     target = Target(**fields, launchers=launchers)
     paths = [target.folder, *target.files, *target.files.values(), *(each.path for each in target.launchers)]
-    for path in paths + [target.executable, target.workspace] * bool(target.executable):
+    if target.executable:
+        paths += [target.executable, target.workspace]
+    for path in paths:
         if not stays_inside(path):
             raise UsageError(f"the path {path!r} leaves its folder")
     return target

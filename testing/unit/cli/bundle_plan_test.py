@@ -1,6 +1,7 @@
 """What goes into a bundle, and what is chosen to run from it."""
 
 import json
+import zipapp
 from fractions import Fraction
 from pathlib import Path
 
@@ -8,10 +9,11 @@ import pytest
 
 from devtest import cli
 from devtest.cli.bundling import archive, contents, libraries
-from devtest.cli.bundling.built import Built, built_from, read_runfiles_manifest
+from devtest.cli.bundling.built_target import BuiltTarget, built_from, read_runfiles_manifest
 from devtest.cli.bundling.manifest import Target
 from devtest.cli.bundling.runtime import schedule, selection
 from devtest.hardware.profile import Profile
+from devtest.result_files import ResultFile
 from devtest.settings import UsageError
 
 T4 = Profile({"gpus": 2, "sm": 75, "magma": False, "lapack": True})
@@ -106,7 +108,7 @@ def test_what_is_packed_and_what_the_other_machine_provides(tmp_path):
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text(path)
     sources = {path: tmp_path / path for path in [*kept[:-1], "ws/folder", *left_out]} | {"ws/__init__.py": None}
-    chosen = contents.choose(Built(Target("//:t", [], "ws/t", "ws"), tmp_path, sources))
+    chosen = contents.choose(BuiltTarget(Target("//:t", [], "ws/t", "ws"), tmp_path, sources))
     assert set(chosen.sources) == {*kept, "ws/__init__.py"}
     assert chosen.left_out == {"libcublasLt.so.13", "libtorch_cpu.so", "pip_torch", "python_3_11"}
 
@@ -136,11 +138,19 @@ def test_each_copy_of_bazels_launcher_is_replaced(tmp_path):
     assert list(built.sources) == ["other/tool.py"]
 
 
+def test_another_python_archive_is_not_replaced(tmp_path):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/__main__.py").write_text("print('devtest/')")
+    zipapp.create_archive(tmp_path / "app", interpreter="/usr/bin/env python3")
+    with pytest.raises(UsageError, match="is not a bundle"):
+        ResultFile(tmp_path / "app.pyz", archive.KIND, "-o")
+
+
 def test_the_same_tests_give_the_same_bytes_and_share_their_files(tmp_path):
     (tmp_path / "data").write_text("data")
     tests = [(Target(f"//:{name}", [], "ws/t", "ws"), {f"ws/{name}": tmp_path / "data"}) for name in "ab"]
-    assert len(archive.write(tmp_path / "1.pyz", tests)) == 1
-    archive.write(tmp_path / "2.pyz", tests[::-1])
+    assert len(archive.write(ResultFile(tmp_path / "1.pyz", archive.KIND, "-o"), tests)) == 1
+    archive.write(ResultFile(tmp_path / "2.pyz", archive.KIND, "-o"), tests[::-1])
     assert (tmp_path / "1.pyz").read_bytes() == (tmp_path / "2.pyz").read_bytes()
 
 
@@ -148,7 +158,8 @@ def test_the_same_tests_give_the_same_bytes_and_share_their_files(tmp_path):
     ("words", "message"),
     [
         (["-o", "notes.txt"], "is not a bundle"),
-        (["-o", "."], "is not a bundle"),
+        (["-o", "."], "it is a folder"),
+        (["-o", "-"], "not a regular file"),
         (["-o", "a.pyz", "--bazel_flag=--test_env=TOKEN=1"], "give it to the bundle when you run it"),
         (["-o", "a.pyz", "--bazel=./absent"], "cannot run ./absent"),
         (["-o", "a.pyz", "--bazel=false"], "Bazel failed"),

@@ -14,6 +14,7 @@ import pytest
 
 from devtest.cli.bundling import archive, manifest
 from devtest.cli.bundling.manifest import Target
+from devtest.result_files import ResultFile
 
 SHARDED = 'touch "$TEST_SHARD_STATUS_FILE"; '
 
@@ -28,7 +29,7 @@ class Bundle:
         source.write_text(f"#!/bin/sh\n{script}\n")
         target = Target(f"//pkg:{name}", list(tags), "ws/pkg/program", "ws", **fields)
         self._tests.append((target, {target.executable: source}))
-        archive.write(self.folder / "tests.pyz", self._tests)
+        archive.write(ResultFile(self.folder / "tests.pyz", archive.KIND, "-o"), self._tests)
 
     def start(self, *words, **variables):
         environment = {"PATH": os.environ["PATH"], "TMPDIR": str(self.folder / "tmp"), **variables}
@@ -118,6 +119,13 @@ def test_libraries_come_from_this_pythons_wheels_first(bundle, tmp_path):
     assert python_path == str(tmp_path / "site")
 
 
+def test_device_tests_can_be_given_more_shards(bundle):
+    bundle.add("device", SHARDED, env={"DEVTEST_TARGET": json.dumps({"device": "cpu", "devices": ["cpu"]})})
+    bundle.add("plain", "true")
+    assert bundle.run("--test_sharding_strategy=forced=2") == 0
+    assert sorted(bundle.statuses()) == [("device", 1, 1), ("device", 2, 1), ("plain", 1, 1)]
+
+
 def test_a_flaky_target_gets_three_attempts(bundle, tmp_path):
     bundle.add("second_time", f"test -e {tmp_path}/tried || ! touch {tmp_path}/tried", flaky=True)
     bundle.add("never", "false", flaky=True)
@@ -133,7 +141,7 @@ def test_targets_run_side_by_side_unless_exclusive(bundle, tmp_path):
     meet = "touch {0}/{1}; until test -e {0}/{2}; do sleep 0.01; done; sleep 0.1; touch {0}/{1}.done"
     bundle.add("a", meet.format(tmp_path, "a", "b"))
     bundle.add("b", meet.format(tmp_path, "b", "a"))
-    bundle.add("c", f"test -e {tmp_path}/a.done -a -e {tmp_path}/b.done", tags=["exclusive"])
+    bundle.add("_", f"test -e {tmp_path}/a.done -a -e {tmp_path}/b.done", tags=["exclusive"], timeout="long")
     assert bundle.run("--jobs=3", "--test_timeout=30") == 0
 
 

@@ -1,6 +1,7 @@
 """`python BUNDLE [TARGET...] [FLAGS]`."""
 
 import argparse
+import dataclasses
 import os
 import platform
 import shutil
@@ -12,9 +13,9 @@ from pathlib import Path
 from devtest import settings
 from devtest.cli.bundling import manifest
 from devtest.cli.bundling.manifest import Target
-from devtest.cli.bundling.runtime import machine, output, schedule, selection, summary
+from devtest.cli.bundling.runtime import environment, results_folder, schedule, selection, summary
+from devtest.cli.bundling.runtime.bazel_protocol import Attempt, Request
 from devtest.cli.bundling.runtime.process import Process
-from devtest.cli.bundling.runtime.protocol import Request, Run
 from devtest.hardware import profile
 from devtest.hardware.profile import Profile
 from devtest.runner.process import children
@@ -27,9 +28,11 @@ def main(archive: zipfile.ZipFile, work: str, arguments: Sequence[str]) -> int:
     try:
         bundle = manifest.parse(archive.read(manifest.MEMBER))
         targets = selection.select(bundle.targets, args.targets, args.test_tag_filters)
+        if shards := args.test_sharding_strategy:
+            targets = [dataclasses.replace(each, shards=shards) if each.device_target else each for each in targets]
         if args.list:
             for each in targets:
-                _say(f"{each.label}  [{', '.join(each.tags)}]" + "  (not built)" * (not each.executable))
+                _say(f"{each.label}  [{', '.join(each.tags)}]" + ("" if each.executable else "  (not built)"))
             return 0 if targets else summary.NOTHING_RAN
         _check_machine(bundle.machine, work)
         return _run(archive, targets, Path(work), args)
@@ -53,6 +56,7 @@ def _parser(name: str) -> argparse.ArgumentParser:
     add("--test_arg", action="append", default=[], metavar="WORD", help="as in --test_arg=--test_slow")
     add("--test_env", action="append", default=[], metavar="NAME[=VALUE]", help="with no value, this shell's")
     add("--test_timeout", type=_positive, metavar="SECONDS", help="instead of each target's own")
+    add("--test_sharding_strategy", type=_forced, metavar="forced=N", help="split each device test into N shards")
     add("--test_output", choices=("summary", "errors", "all"), default="errors", help="which logs to print")
     return parser
 
@@ -61,6 +65,12 @@ def _positive(text: str) -> int:
     if not text.strip().isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"write a whole number above 0, not {text!r}")
     return int(text)
+
+
+def _forced(text: str) -> int:
+    if not text.startswith("forced="):
+        raise argparse.ArgumentTypeError(f"write forced=N, not {text!r}")
+    return _positive(text.removeprefix("forced="))
 
 
 def _check_machine(built_for: str, work: str) -> None:
@@ -80,29 +90,29 @@ def _test_env(words: Sequence[str], environ: Mapping[str, str]) -> dict[str, str
 
 
 def _run(archive: zipfile.ZipFile, targets: Sequence[Target], work: Path, args: argparse.Namespace) -> int:
-    base_env, test_env = machine.base_environment(os.environ), _test_env(args.test_env, os.environ)
+    base_env, test_env = environment.base_environment(os.environ), _test_env(args.test_env, os.environ)
     request = Request(base_env, os.environ, test_env, args.test_arg, args.test_filter, args.test_timeout)
     gpu_slots = settings.read({"DEVTEST_GPU_SLOTS": (base_env | test_env).get("DEVTEST_GPU_SLOTS", "")}).gpu_slots
     stored = args.hardware or os.environ.get("DEVTEST_HARDWARE", "").strip()
     planned = profile.load(Path(stored).expanduser()) if stored else None
-    found = (
-        machine.probe(archive, targets, work, base_env | test_env) if any(map(_asks_for_hardware, targets)) else None
-    )
+    found = None
+    if any(map(_asks_for_hardware, targets)):
+        found = environment.probe(archive, targets, work, base_env | test_env)
     skipped = {each.label: why for each in targets if (why := selection.skip_reason(each, planned or found))}
     to_run = [each for each in targets if each.label not in skipped]
     shares = {each.label: schedule.share_of(each, args.jobs, gpu_slots, planned or found) for each in to_run}
 
-    root = args.output.expanduser() if args.output else output.new_folder(Path(str(archive.filename)).stem)
-    logs = output.OutputFolder(root, to_run)
+    root = args.output.expanduser() if args.output else results_folder.new_folder(Path(str(archive.filename)).stem)
+    logs = results_folder.ResultsFolder(root, to_run)
     if found:
-        (root / output.HARDWARE).write_text(found.to_json() + "\n")
+        (root / results_folder.HARDWARE).write_text(found.to_json() + "\n")
     _say(_headline(len(to_run), found))
     for each in targets:
         if each.label in skipped:
             logs.record_skip(each, skipped[each.label])
 
-    def start(run: Run) -> Process:
-        return Process(run, request, archive, work, logs.open_log(run))
+    def start(attempt: Attempt) -> Process:
+        return Process(attempt, request, archive, work, logs.open_log(attempt))
 
     finished = []
     children.adopt_orphans()
@@ -133,9 +143,10 @@ def _show(finished: summary.Finished, wanted: str) -> None:
     outcome = finished.outcome
     if not finished.log:
         return
-    _say(f"{outcome.status}: {outcome.run} in {outcome.seconds:.1f}s" + f" ({outcome.reason})" * bool(outcome.reason))
+    reason = f" ({outcome.reason})" if outcome.reason else ""
+    _say(f"{outcome.status}: {outcome.attempt} in {outcome.seconds:.1f}s{reason}")
     if wanted == "all" or (wanted == "errors" and outcome.status in ("FAILED", "TIMEOUT")):
-        _say(f"{'=' * 20} Test output for {outcome.run}:")
+        _say(f"{'=' * 20} Test output for {outcome.attempt}:")
         with finished.log.open("rb") as log:
             shutil.copyfileobj(log, sys.stdout.buffer)
         _say("=" * 80)

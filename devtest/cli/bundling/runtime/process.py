@@ -10,8 +10,8 @@ import time
 import zipfile
 from pathlib import Path
 
-from devtest.cli.bundling.runtime import protocol, runfiles
-from devtest.cli.bundling.runtime.protocol import Outcome, Request, Run, Scratch
+from devtest.cli.bundling.runtime import bazel_protocol, runfiles
+from devtest.cli.bundling.runtime.bazel_protocol import Attempt, Outcome, Request, ScratchFolder
 from devtest.runner.process.children import die_with_parent
 
 GRACE_SECONDS = 15
@@ -19,23 +19,23 @@ GRACE_SECONDS = 15
 
 
 class Process:
-    def __init__(self, run: Run, request: Request, archive: zipfile.ZipFile, work: Path, log: Path) -> None:
-        self.run, self.scratch = run, Scratch(Path(tempfile.mkdtemp(dir=work, prefix="")))
+    def __init__(self, attempt: Attempt, request: Request, archive: zipfile.ZipFile, work: Path, log: Path) -> None:
+        self.attempt, self.scratch = attempt, ScratchFolder(Path(tempfile.mkdtemp(dir=work, prefix="")))
         for folder in (self.scratch.tmp, self.scratch.outputs, self.scratch.annotations):
             folder.mkdir()
-        runfiles.lay_out(archive, run.target, self.scratch.runfiles)
-        self._timeout = protocol.timeout_of(run, request)
+        runfiles.lay_out(archive, attempt.target, self.scratch.runfiles)
+        self._timeout = bazel_protocol.timeout_of(attempt, request)
         self._started_at, self._start = time.time(), time.monotonic()
         self._verdict: tuple[str, str] | None = None
         self._kill_at = float("inf")
         self._child: subprocess.Popen[bytes] | None = None
         with log.open("xb", buffering=0) as output:
-            output.write(f"Executing tests from {run.target.label}\n{'-' * 77}\n".encode())
+            output.write(f"Executing tests from {attempt.target.label}\n{'-' * 77}\n".encode())
             try:
                 self._child = subprocess.Popen(
-                    [self.scratch.runfiles / run.target.executable, *run.target.args, *request.test_args],
-                    cwd=self.scratch.runfiles / run.target.workspace,
-                    env=protocol.environment(run, request, self.scratch),
+                    [self.scratch.runfiles / attempt.target.executable, *attempt.target.args, *request.test_args],
+                    cwd=self.scratch.runfiles / attempt.target.workspace,
+                    env=bazel_protocol.environment(attempt, request, self.scratch),
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
@@ -61,9 +61,9 @@ class Process:
                 self._signal(signal.SIGKILL)
             return None
         self._signal(signal.SIGKILL)
-        fault = protocol.fault(self.run, self._child.wait(), self.scratch) if self._child else None
-        status, reason = self._verdict or ("FAILED" if fault else "PASSED", fault or "")
-        return Outcome(self.run, status, reason, self._started_at, seconds)
+        failure = bazel_protocol.why_it_failed(self.attempt, self._child.wait(), self.scratch) if self._child else None
+        status, reason = self._verdict or ("FAILED" if failure else "PASSED", failure or "")
+        return Outcome(self.attempt, status, reason, self._started_at, seconds)
 
     def clean_up(self) -> None:
         shutil.rmtree(self.scratch.root, ignore_errors=True)

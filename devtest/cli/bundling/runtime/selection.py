@@ -41,7 +41,8 @@ def _has_tags(target: Target, tag_filters: str) -> bool:
 
 
 def gpus_needed(device: str, needs: Sequence[str], machine: Profile) -> int:
-    return max(requirement.gpus_needed(requirement.parse(text, machine.terms()) for text in needs), device == "cuda")
+    asked = requirement.gpus_needed(requirement.parse(text, machine.terms()) for text in needs)
+    return max(asked, 1) if device == "cuda" else asked
 
 
 def unmet_requirement(device: str, needs: Sequence[str], machine: Profile) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from devtest.cli.bundling.runtime.protocol import Outcome
+from devtest.cli.bundling.runtime.bazel_protocol import Outcome
 from devtest.cli.reporting.inputs import junit
 from devtest.cli.reporting.results import BAD, RAN, Unreadable
 
@@ -44,7 +44,7 @@ def conclude(finished: Sequence[Finished], skipped: Mapping[str, str]) -> tuple[
     """The summary's lines and the exit code. `skipped` holds the reason for each label."""
     by_label: dict[str, list[Finished]] = {}
     for each in finished:
-        by_label.setdefault(each.outcome.run.target.label, []).append(each)
+        by_label.setdefault(each.outcome.attempt.target.label, []).append(each)
     statuses = {label: _status(runs) for label, runs in by_label.items()} | dict.fromkeys(skipped, "SKIPPED")
     width = max(map(len, statuses), default=0) + 2
     lines = []

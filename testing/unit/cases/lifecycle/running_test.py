@@ -11,7 +11,7 @@ import devtest
 from devtest import dtypes, expectedFailureCPU, parametrize, tol
 from devtest.cases.expansion.combinations import expand
 from devtest.cases.lifecycle import torch_state
-from devtest.hardware.host import CpuBackend
+from devtest.hardware.cpu import CpuBackend
 
 
 def draws(run, *names):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from devtest.cli.bundling import manifest
 from devtest.cli.bundling.manifest import Target
-from devtest.cli.bundling.runtime.machine import search_path
+from devtest.cli.bundling.runtime.environment import search_path
 from devtest.cli.reporting.inputs import testlogs
 
 
@@ -25,19 +25,19 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Run:
+class Attempt:
     """One attempt at one shard. Both count from 1, as in Bazel's events."""
 
     target: Target
     shard: int = 1
-    attempt: int = 1
+    number: int = 1
 
     @property
     def folder(self) -> str:
         return str(testlogs.folder_of_run(self.target.label, self.shard, self.target.shards))
 
-    def retry(self) -> "Run":
-        return Run(self.target, self.shard, self.attempt + 1)
+    def retry(self) -> "Attempt":
+        return Attempt(self.target, self.shard, self.number + 1)
 
     def __str__(self) -> str:
         return self.target.label + (f" (shard {self.shard} of {self.target.shards})" if self.target.shards > 1 else "")
@@ -45,7 +45,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Outcome:
-    run: Run
+    attempt: Attempt
     status: str
     """Bazel's word: PASSED, FAILED, TIMEOUT or INCOMPLETE."""
     reason: str = ""
@@ -54,10 +54,10 @@ class Outcome:
 
     @property
     def is_retried(self) -> bool:
-        return self.run.target.flaky and self.status in ("FAILED", "TIMEOUT") and self.run.attempt < 3
+        return self.attempt.target.flaky and self.status in ("FAILED", "TIMEOUT") and self.attempt.number < 3
 
 
-class Scratch:
+class ScratchFolder:
     """The private folder of one run."""
 
     def __init__(self, root: Path) -> None:
@@ -72,12 +72,12 @@ class Scratch:
         self.premature_exit = root / "test.exited_prematurely"
 
 
-def timeout_of(run: Run, request: Request) -> int:
-    return request.timeout or manifest.TIMEOUTS[run.target.timeout]
+def timeout_of(attempt: Attempt, request: Request) -> int:
+    return request.timeout or manifest.TIMEOUTS[attempt.target.timeout]
 
 
-def environment(run: Run, request: Request, scratch: Scratch) -> dict[str, str]:
-    target = run.target
+def environment(attempt: Attempt, request: Request, scratch: ScratchFolder) -> dict[str, str]:
+    target = attempt.target
     inherited = {name: request.user_env[name] for name in target.env_inherit if name in request.user_env}
     # Bazel's order: the rule's variables beat the command line's, and inherited ones beat the rule's.
     asked = {**request.test_env, **target.env, **inherited}
@@ -91,7 +91,7 @@ def environment(run: Run, request: Request, scratch: Scratch) -> dict[str, str]:
         "TEST_PREMATURE_EXIT_FILE": scratch.premature_exit,
         "TEST_SIZE": target.size,
         "TEST_TARGET": target.label,
-        "TEST_TIMEOUT": timeout_of(run, request),
+        "TEST_TIMEOUT": timeout_of(attempt, request),
         "TEST_UNDECLARED_OUTPUTS_ANNOTATIONS_DIR": scratch.annotations,
         "TEST_UNDECLARED_OUTPUTS_DIR": scratch.outputs,
         "TEST_UNUSED_RUNFILES_LOG_FILE": scratch.root / "test.unused_runfiles_log",
@@ -104,7 +104,7 @@ def environment(run: Run, request: Request, scratch: Scratch) -> dict[str, str]:
     if request.test_filter is not None:
         protocol["TESTBRIDGE_TEST_ONLY"] = request.test_filter
     for prefix in ("TEST", "GTEST") if target.shards > 1 else ():
-        protocol[f"{prefix}_SHARD_INDEX"] = run.shard - 1
+        protocol[f"{prefix}_SHARD_INDEX"] = attempt.shard - 1
         protocol[f"{prefix}_TOTAL_SHARDS"] = target.shards
         protocol[f"{prefix}_SHARD_STATUS_FILE"] = scratch.shard_status
     # The wheels' folders stay whatever else is asked for: with none, no CUDA program would start.
@@ -116,7 +116,7 @@ def environment(run: Run, request: Request, scratch: Scratch) -> dict[str, str]:
     return defaults | asked | {name: str(value) for name, value in protocol.items()}
 
 
-def fault(run: Run, exit_code: int, scratch: Scratch) -> str | None:
+def why_it_failed(attempt: Attempt, exit_code: int, scratch: ScratchFolder) -> str | None:
     """Why a test that ended by itself has failed."""
     if exit_code:
         return (
@@ -124,6 +124,6 @@ def fault(run: Run, exit_code: int, scratch: Scratch) -> str | None:
         )
     if scratch.premature_exit.exists():
         return "it exited prematurely, leaving TEST_PREMATURE_EXIT_FILE"
-    if run.target.shards > 1 and not scratch.shard_status.exists():
+    if attempt.target.shards > 1 and not scratch.shard_status.exists():
         return "it has a shard_count, but did not touch TEST_SHARD_STATUS_FILE to say that it supports sharding"
     return None

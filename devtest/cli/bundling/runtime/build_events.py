@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from devtest.cli.bundling import manifest
-from devtest.cli.bundling.runtime.protocol import Outcome, Run
+from devtest.cli.bundling.runtime.bazel_protocol import Attempt, Outcome
 from devtest.cli.reporting.inputs.build_events import BUNDLE_FILE
 
 _TOOL = "devtest bundle"
@@ -29,13 +29,13 @@ def files_named(root: Path) -> list[str] | None:
 
 
 class EventFile:
-    def __init__(self, root: Path, runs: Sequence[Run]) -> None:
+    def __init__(self, root: Path, runs: Sequence[Attempt]) -> None:
         self._root, now = root, time.time()
         started = {"uuid": str(uuid.uuid4()), "command": "test", "buildToolVersion": f"{_TOOL} {manifest.VERSION}"}
         started |= {"startTimeMillis": _millis(now), "startTime": _timestamp(now)}
         self._events = [_event({"started": {}}, started=started)]
         # Should this process be killed, its events must not read as if all that ran were all there was.
-        self._awaited = {run.folder: self._placeholder(run) for run in runs}
+        self._awaited = {attempt.folder: self._placeholder(attempt) for attempt in runs}
         self._save()
 
     def add_skip(self, label: str, reason: str) -> None:
@@ -45,14 +45,14 @@ class EventFile:
 
     def add_result(self, outcome: Outcome, files: Mapping[str, Path]) -> None:
         self._events.append(self._result(outcome, files))
-        del self._awaited[outcome.run.folder]
+        del self._awaited[outcome.attempt.folder]
         if outcome.is_retried:
-            self._awaited[outcome.run.folder] = self._placeholder(outcome.run.retry())
+            self._awaited[outcome.attempt.folder] = self._placeholder(outcome.attempt.retry())
         self._save()
 
-    def _placeholder(self, run: Run) -> str:
-        log = self._root / run.folder / "test.log"
-        return self._result(Outcome(run, "INCOMPLETE", "it has not ended", time.time()), {"test.log": log})
+    def _placeholder(self, attempt: Attempt) -> str:
+        log = self._root / attempt.folder / "test.log"
+        return self._result(Outcome(attempt, "INCOMPLETE", "it has not ended", time.time()), {"test.log": log})
 
     def _result(self, outcome: Outcome, files: Mapping[str, Path]) -> str:
         uris = {name: urllib.parse.quote(str(path.relative_to(self._root))) for name, path in files.items()}
@@ -65,8 +65,8 @@ class EventFile:
             "testAttemptDurationMillis": _millis(outcome.seconds),
             "testAttemptDuration": f"{outcome.seconds:.3f}s",
         }
-        run = outcome.run
-        identity = {"label": run.target.label, "run": 1, "shard": run.shard, "attempt": run.attempt}
+        attempt = outcome.attempt
+        identity = {"label": attempt.target.label, "run": 1, "shard": attempt.shard, "attempt": attempt.number}
         return _event({"testResult": identity}, testResult=result)
 
     def _save(self) -> None:

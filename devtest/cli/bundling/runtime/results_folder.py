@@ -11,8 +11,8 @@ from pathlib import Path
 
 from devtest.cli.bundling import manifest
 from devtest.cli.bundling.manifest import Target
-from devtest.cli.bundling.runtime import events
-from devtest.cli.bundling.runtime.protocol import Outcome, Run, Scratch
+from devtest.cli.bundling.runtime import build_events
+from devtest.cli.bundling.runtime.bazel_protocol import Attempt, Outcome, ScratchFolder
 from devtest.cli.reporting.inputs import testlogs
 from devtest.cli.reporting.inputs.build_events import BUNDLE_FILE
 from devtest.runner.output import junit
@@ -26,11 +26,11 @@ _MOST_LOG_BYTES_IN_XML = 1 << 20
 
 def new_folder(stem: str) -> Path:
     """NAME-testlogs in the current folder, or the first free one of NAME-testlogs-2 and so on."""
-    names = (f"{stem}-testlogs" + f"-{number}" * (number > 1) for number in itertools.count(1))
+    names = itertools.chain([f"{stem}-testlogs"], (f"{stem}-testlogs-{number}" for number in itertools.count(2)))
     return Path(next(name for name in names if not os.path.lexists(name)))
 
 
-class OutputFolder:
+class ResultsFolder:
     def __init__(self, root: Path, targets: Sequence[Target]) -> None:
         """Takes the place of an earlier run in this folder, and touches nothing else there."""
         self.root = root
@@ -39,11 +39,11 @@ class OutputFolder:
         root.mkdir(parents=True, exist_ok=True)
         self._lock = _lock(root)
         earlier = self._files_of_earlier_run()
-        runs = [Run(target, shard + 1) for target in targets for shard in range(target.shards)]
+        runs = [Attempt(target, shard + 1) for target in targets for shard in range(target.shards)]
         for path in [
             root / BUNDLE_FILE,
             root / HARDWARE,
-            *(root / run.folder / name for run in runs for name in _OF_A_RUN),
+            *(root / attempt.folder / name for attempt in runs for name in _OF_A_RUN),
         ]:
             if not self._holds(path):
                 raise UsageError(f"a link takes {path} out of {root}: choose another folder with --output.")
@@ -55,33 +55,33 @@ class OutputFolder:
             for folder in path.relative_to(root).parents[:-1]:
                 with contextlib.suppress(OSError):
                     (root / folder).rmdir()
-        self._events = events.EventFile(root, runs)
+        self._events = build_events.EventFile(root, runs)
 
     def _holds(self, path: Path) -> bool:
         return path.parent.resolve().is_relative_to(self.root.resolve())
 
     def _files_of_earlier_run(self) -> set[Path]:
-        if (named := events.files_named(self.root)) is None:
+        if (named := build_events.files_named(self.root)) is None:
             return set()
         names = [BUNDLE_FILE, HARDWARE, *named]
         return {self.root / name for name in names if manifest.stays_inside(name) and self._holds(self.root / name)}
 
-    def open_log(self, run: Run) -> Path:
+    def open_log(self, attempt: Attempt) -> Path:
         """Where a test writes while it runs."""
-        (self.root / run.folder).mkdir(parents=True, exist_ok=True)
-        return self.root / run.folder / "test.log"
+        (self.root / attempt.folder).mkdir(parents=True, exist_ok=True)
+        return self.root / attempt.folder / "test.log"
 
     def record_skip(self, target: Target, reason: str) -> None:
         self._events.add_skip(target.label, reason)
 
-    def record(self, outcome: Outcome, scratch: Scratch | None) -> dict[str, Path]:
+    def record(self, outcome: Outcome, scratch: ScratchFolder | None) -> dict[str, Path]:
         """Returns the files that were kept, by Bazel's names for them."""
         files = self._keep(outcome, scratch) if scratch else {}
         self._events.add_result(outcome, files)
         return files
 
-    def _keep(self, outcome: Outcome, scratch: Scratch) -> dict[str, Path]:
-        folder = self.root / outcome.run.folder
+    def _keep(self, outcome: Outcome, scratch: ScratchFolder) -> dict[str, Path]:
+        folder = self.root / outcome.attempt.folder
         files = {"test.log": folder / "test.log", "test.xml": folder / "test.xml"}
         if outcome.reason:
             with files["test.log"].open("a") as log:
@@ -92,7 +92,7 @@ class OutputFolder:
             _write_stand_in_xml(outcome, files["test.log"], files["test.xml"])
         if outcome.is_retried:
             (folder / "test_attempts").mkdir(exist_ok=True)
-            stem = f"test_attempts/attempt_{outcome.run.attempt}"
+            stem = f"test_attempts/attempt_{outcome.attempt.number}"
             return {name: path.rename(folder / f"{stem}{path.suffix}") for name, path in files.items()}
         if scratch.warnings.is_file():
             files["test.warnings"] = shutil.copyfile(scratch.warnings, folder / "test.warnings")
@@ -123,5 +123,5 @@ def _zip(folder: Path, path: Path) -> Path:
 def _write_stand_in_xml(outcome: Outcome, log: Path, xml: Path) -> None:
     """As Bazel does for a test that wrote none: one case that stands for the whole run."""
     tail = testlogs.tail(log, _MOST_LOG_BYTES_IN_XML)
-    name, status = outcome.run.target.folder, Status.PASSED if outcome.status == "PASSED" else Status.ERROR
+    name, status = outcome.attempt.target.folder, Status.PASSED if outcome.status == "PASSED" else Status.ERROR
     junit.write(xml, name, [Result(CaseId("", "", name), status, outcome.seconds, outcome.reason, tail)], [])

@@ -13,7 +13,7 @@ _MANIFEST_ESCAPES = (("\\s", " "), ("\\n", "\n"), ("\\b", "\\"))
 
 
 @dataclass(frozen=True)
-class Built:
+class BuiltTarget:
     target: Target
     """With no `files` yet."""
     tree: Path
@@ -22,7 +22,7 @@ class Built:
     """Where each runfile is, or None for an empty file."""
 
 
-def built_from(description: dict[str, Any], command: list[str], execution_root: Path) -> Built:
+def built_from(description: dict[str, Any], command: list[str], execution_root: Path) -> BuiltTarget:
     """Takes what describe.bzl wrote, and the test's command: test-setup.sh, the program, then its arguments."""
     if Path(command[1]).name != Path(description["executable"]).name:
         raise UsageError(f"Bazel would run {description['label']} under {command[1]}: drop --run_under for a bundle.")
@@ -41,7 +41,7 @@ def built_from(description: dict[str, Any], command: list[str], execution_root: 
         "tags": portable_tags(description["tags"]),
     }
     kept = {path: source for path, source in sources.items() if path not in replaced}
-    return Built(target_from(description | changed), tree, kept)
+    return BuiltTarget(target_from(description | changed), tree, kept)
 
 
 def read_runfiles_manifest(text: str) -> Iterator[tuple[str, Path | None]]:
