@@ -72,6 +72,10 @@ class Backend:
         """
         return contextlib.nullcontext()
 
+    def alone(self, device: str) -> contextlib.AbstractContextManager[bool]:
+        """Keeps other tests off `device` while a benchmark times it. Gives whether it could."""
+        return contextlib.nullcontext(False)
+
     def is_broken(self) -> bool:
         """Asked after a case fails: whether the device is of no more use to this process."""
         return False

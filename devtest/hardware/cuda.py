@@ -1,13 +1,16 @@
 """The CUDA backend. Nothing here makes a context before a case needs one."""
 
 import contextlib
+import functools
 import gc
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
-from devtest.hardware import driver, gpus
+from devtest import settings
+from devtest.hardware import driver, gpus, slots
 from devtest.hardware.backend import Backend, Policy
 from devtest.hardware.gpus import VisibleGpu
 from devtest.hardware.requirement import FactValue
@@ -147,6 +150,16 @@ class CudaBackend(Backend):
             raise raised
         if policy.leak_check and not policy.isolated:
             _check_for_leaks(before)
+
+    def alone(self, device: str) -> contextlib.AbstractContextManager[bool]:
+        import torch
+
+        found, index = self.started_gpus(), torch.device(device).index
+        if not found:
+            return contextlib.nullcontext(False)
+        gpu = found[torch.cuda.current_device() if index is None else index]
+        say = functools.partial(print, f"devtest: waiting for all of {device}", file=sys.stderr)
+        return slots.alone(gpu.uuid, settings.current().gpu_slots, say)
 
     def is_broken(self) -> bool:
         import torch

@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 
 from devtest import settings
 from devtest.cases.case import Case
-from devtest.hardware import registry
+from devtest.hardware import registry, slots
 from devtest.hardware.cuda import CudaBackend
 from devtest.hardware.gpus import VisibleGpu
 from devtest.hardware.requirement import Requirement, gpus_needed, needs_whole_gpus
-from devtest.runner.gpus import slots
 from devtest.settings import Target
 
 Release = Callable[[], None]

@@ -7,12 +7,17 @@ from collections import Counter
 
 import pytest
 
-from devtest.runner.gpus import slots
+from devtest.hardware import slots
 
 GPUS = ["a", "b", "c", "d"]
 
 
 class Waited(Exception): ...
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_lease(monkeypatch):
+    monkeypatch.setattr(slots, "_latest", None)
 
 
 @pytest.fixture
@@ -30,6 +35,26 @@ def test_holders_spread_first_and_are_bounded(lease):
         lease()
     held[2].release()
     assert lease().gpus == ("c",)
+
+
+def test_a_holder_can_be_alone_for_a_while_and_then_shares_again(lease):
+    own = lease(["a"])
+    with slots.alone("a", 0, pytest.fail) as is_alone:
+        assert is_alone
+        with pytest.raises(Waited):
+            lease(["a"])
+    lease(["a"]).release()
+    with pytest.raises(Waited):
+        lease(["a"], exclusive=True)
+    own.release()
+    lease(["a"], exclusive=True)
+    with slots.alone("a", 0, pytest.fail) as is_alone:
+        assert is_alone
+
+
+def test_with_slots_off_no_one_is_alone():
+    with slots.alone("a", 0, pytest.fail) as is_alone:
+        assert not is_alone
 
 
 def test_an_exclusive_holder_is_alone(lease):
@@ -56,7 +81,7 @@ def test_other_users_can_open_the_locks(lease, tmp_path):
 
 HOLDER = """
 import json, os, pathlib, sys, time
-from devtest.runner.gpus import slots
+from devtest.hardware import slots
 folder, gpus, count, exclusive, dies = json.loads(sys.argv[1])
 sys.stdin.read()
 lease = slots.acquire(gpus, count, 2, exclusive, lambda: None, pathlib.Path(folder))

@@ -9,7 +9,7 @@ import contextlib
 import fcntl
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,20 +20,58 @@ FOLDER = Path("/dev/shm")
 _POLL_SECONDS = 0.05
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Lease:
     gpus: tuple[str, ...]
+    exclusive: bool
     _locks: tuple[int, ...]
 
     def release(self) -> None:
         for lock in self._locks:
+            # Closing would not free it while a forked child has it open too.
+            fcntl.flock(lock, fcntl.LOCK_UN)
             os.close(lock)
+        self._locks = ()
+
+
+# This process's latest lease, with its number of slots and its folder.
+_latest: tuple[Lease, int, Path] | None = None
 
 
 def acquire(
     gpus: Sequence[str], count: int, slots: int, exclusive: bool, on_wait: Callable[[], object], folder: Path = FOLDER
 ) -> Lease:
     """Waits for a slot on each of `count` of these GPUs, the least busy first; if `exclusive`, for them alone."""
+    global _latest
+    lease = _wait_for_lease(gpus, count, slots, exclusive, on_wait, folder)
+    _latest = lease, slots, folder
+    return lease
+
+
+@contextlib.contextmanager
+def alone(gpu: str, slots: int, on_wait: Callable[[], object]) -> Iterator[bool]:
+    """Has a GPU to itself for a while, and yields whether that was possible.
+
+    A slot that this process holds is given up meanwhile, so that two who do this at once do not wait for each other.
+    """
+    own, slots, folder = _latest if _latest and _latest[0]._locks else (None, slots, FOLDER)
+    if not slots or (own and own.exclusive and gpu in own.gpus):
+        yield bool(slots)
+        return
+    if own:
+        own.release()
+    try:
+        with contextlib.ExitStack() as stack:
+            stack.callback(_wait_for_lease([gpu], 1, slots, True, on_wait, folder).release)
+            yield True
+    finally:
+        if own:
+            own._locks = _wait_for_lease(own.gpus, len(own.gpus), slots, own.exclusive, on_wait, folder)._locks
+
+
+def _wait_for_lease(
+    gpus: Sequence[str], count: int, slots: int, exclusive: bool, on_wait: Callable[[], object], folder: Path
+) -> Lease:
     names = sorted(set(gpus))
     if not 0 < count <= len(names):
         raise ValueError(f"cannot lease {count} of {len(names)} GPUs")
@@ -58,7 +96,8 @@ def acquire(
             for _, lease in offers[len(taken) :]:
                 lease.release()
             if taken:
-                return Lease(sum((each.gpus for each in taken), ()), sum((each._locks for each in taken), ()))
+                locks = tuple(lock for each in taken for lock in each._locks)
+                return Lease(tuple(each.gpus[0] for each in taken), exclusive, locks)
             wait()
 
 
@@ -71,7 +110,7 @@ def _offer(folder: Path, gpu: str, slots: int, exclusive: bool) -> tuple[int, Le
     free = [lock for lock in tried if lock is not None]
     for lock in free[1:] if free else [use]:
         os.close(lock)
-    return (slots - len(free), Lease((gpu,), (use, free[0]))) if free else None
+    return (slots - len(free), Lease((gpu,), exclusive, (use, free[0]))) if free else None
 
 
 def _try_lock(folder: Path, gpu: str, role: str, mode: int) -> int | None:
