@@ -172,7 +172,12 @@ def _run(op: Any, *args: Any, **kwargs: Any) -> Any:
 
     cpu_args, cpu_kwargs = pytree.tree_map(on_cpu, (args, kwargs))
     _check_devices(op, (args, kwargs))
-    returned = op(*cpu_args, **cpu_kwargs)
+    # A number that stood for a tensor arrives as a number again, which only another overload takes.
+    has_number = any(
+        isinstance(value, int | float) and str(formal.type) == "Tensor"
+        for value, formal in zip(args, op._schema.arguments, strict=False)
+    )
+    returned = (op.overloadpacket if has_number else op)(*cpu_args, **cpu_kwargs)
     results = [each for each in pytree.tree_leaves(returned) if isinstance(each, torch.Tensor)]
     _count(op.overloadpacket, [each for each in pytree.tree_leaves(cpu_args) if torch.is_tensor(each)], results)
     return pytree.tree_map_only(torch.Tensor, on_device, returned)

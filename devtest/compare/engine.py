@@ -1,23 +1,28 @@
 """Compares the values of two dense tensors or arrays in bounded memory, one region at a time."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
 
 from devtest.compare.dense.packed import Packed, read, unpacked
-from devtest.compare.dense.reading import MAX_DIMENSIONS, Dense, needs_copy, stored, strides_of, to_lists
-from devtest.compare.dense.tiles import Tile, extents_of, memory_order, subdivided, tiles
+from devtest.compare.dense.reading import MAX_DIMENSIONS, Dense, needs_copy, share_a_device, stored, to_lists
+from devtest.compare.dense.tiles import Tile, cut_up, extents_of, tiles, whole_of
+from devtest.compare.device.self_check import computes_in, is_shortcoming
 from devtest.compare.host.shortcuts import passes_quickly
 from devtest.compare.mismatches import Mismatches, Sample
 from devtest.compare.rule import Rule
 from devtest.compare.torch_modes import without_modes
 
+if TYPE_CHECKING:
+    from devtest.compare.dense.summary import Summary
+
 # Elements per region, where they are read in place, and where they must be widened or fetched from a device.
 REGION = 2**20
 COPIED_REGION = 2**19
-DEVICE_BYTES = 48 * 2**20
+# Up to this many elements, bringing both sides to the host takes no longer than asking the device for a verdict.
+CROSSES_WHOLE = 2**12
 
 
 @without_modes
@@ -25,15 +30,61 @@ def find_mismatches(actual: Dense | Packed, expected: Dense | Packed, rule: Rule
     """How two tensors or arrays of one shape differ under `rule`, or None if they match."""
     if actual.shape != expected.shape:
         raise ValueError(f"the shapes must match, but are {tuple(actual.shape)} and {tuple(expected.shape)}")
-    if isinstance(actual, Packed) or isinstance(expected, Packed) or not passes_quickly(actual, expected, rule):
+    if isinstance(actual, Packed) or isinstance(expected, Packed):
         return scan_regions(actual, expected, rule)
-    return None
+    return compare_dense(actual, expected, rule)
+
+
+@without_modes
+def mismatch_mask(actual: torch.Tensor, expected: torch.Tensor, rule: Rule) -> torch.Tensor:
+    """Which elements of two dense tensors of one shape mismatch under `rule`, on the device of `actual`."""
+    from devtest.compare.device import scan
+
+    if actual.shape != expected.shape:
+        raise ValueError(f"the shapes must match, but are {tuple(actual.shape)} and {tuple(expected.shape)}")
+    if not actual.numel():
+        return torch.zeros_like(actual, dtype=torch.bool)
+    stays = share_a_device(actual, expected) and computes_in(actual.device, torch.float64)
+    left, right = (torch.atleast_1d(side.detach() if stays else side.detach().cpu()) for side in (actual, expected))
+    return scan.mismatch_mask(left, right, rule).view(actual.shape).to(actual.device)
+
+
+def compare_dense(actual: Dense, expected: Dense, rule: Rule) -> Mismatches | None:
+    """`find_mismatches`, for a caller that has checked the shapes and suspended the modes."""
+    if share_a_device(actual, expected):
+        left, right = cast(torch.Tensor, actual), cast(torch.Tensor, expected)
+        try:
+            return _compare_on_device(left, right, rule)
+        except (TypeError, RuntimeError) as error:
+            if not is_shortcoming(error, left.device):
+                raise
+    return None if passes_quickly(actual, expected, rule) else scan_regions(actual, expected, rule)
+
+
+def _compare_on_device(actual: torch.Tensor, expected: torch.Tensor, rule: Rule) -> Mismatches | None:
+    if actual.requires_grad or expected.requires_grad:
+        actual, expected = actual.detach(), expected.detach()
+    if actual.numel() <= CROSSES_WHOLE:
+        if actual.dtype is expected.dtype and computes_in(actual.device, None):
+            actual, expected = torch.stack((actual, expected)).cpu().unbind()
+        return compare_dense(actual.cpu(), expected.cpu(), rule)
+    from devtest.compare.device.screen import regions_in_doubt
+
+    if not (regions := regions_in_doubt(actual, expected, rule)):
+        return None
+    from devtest.compare.dense.summary import Summary
+    from devtest.compare.device import scan
+
+    summary = Summary(actual.shape, rule)
+    with np.errstate(all="ignore"):
+        rest = scan.summarize(actual, expected, regions, summary)
+        return _scan_on_host(actual, expected, cut_up(rest, COPIED_REGION, actual, expected), summary)
 
 
 @np.errstate(all="ignore")
 def scan_regions(actual: Dense | Packed, expected: Dense | Packed, rule: Rule) -> Mismatches | None:
-    """`find_mismatches` without its checks and shortcuts."""
-    from devtest.compare.host.scan import Scan
+    """`find_mismatches` on the host, without its checks and shortcuts."""
+    from devtest.compare.dense.summary import Summary
 
     if 0 in actual.shape:
         return None
@@ -45,12 +96,22 @@ def scan_regions(actual: Dense | Packed, expected: Dense | Packed, rule: Rule) -
         straight = tuple(range(len(shape)))
         regions = list(tiles(shape, COPIED_REGION, straight, straight))
     elif not shape:
-        return _compare_scalars(actual[None], expected[None], rule)
+        left, right = (to_lists(values[None], flat=True)[0] for values in (actual, expected))
+        return None if rule.accepts(left, right) else Mismatches.of_samples([Sample((), left, right)], 1, rule)
+    elif needs_copy(actual) or needs_copy(expected):
+        regions = cut_up([whole_of(shape)], COPIED_REGION, actual, expected)
     else:
-        if not (needs_copy(actual) or needs_copy(expected)):
-            actual, expected = stored(actual), stored(expected)
-        regions = _regions(actual, expected, rule)
-    scan = Scan(shape, rule)
+        actual, expected = stored(actual), stored(expected)
+        regions = cut_up([whole_of(shape)], REGION, actual, expected)
+    return _scan_on_host(actual, expected, regions, Summary(shape, rule))
+
+
+def _scan_on_host(
+    actual: Dense | Packed, expected: Dense | Packed, regions: Iterable[Tile], summary: "Summary"
+) -> Mismatches | None:
+    from devtest.compare.host.scan import Scan
+
+    scan = Scan(summary)
     for region in regions:
         scan.cover(read(actual, region), read(expected, region), tuple(cut.start for cut in region))
     return scan.finish()
@@ -72,30 +133,3 @@ def _scan_squeezed(actual: Dense | Packed, expected: Dense | Packed, rule: Rule)
 
     found = scan_regions(squeezed(actual), squeezed(expected), rule)
     return found and found.relocated(lambda index: restored(index, 0), found.total)
-
-
-def _compare_scalars(actual: Dense, expected: Dense, rule: Rule) -> Mismatches | None:
-    if _regions(actual, expected, rule):
-        left, right = (to_lists(values, flat=True)[0] for values in (actual, expected))
-        if not rule.accepts(left, right):
-            return Mismatches.of_samples([Sample((), left, right)], 1, rule)
-    return None
-
-
-def _regions(actual: Dense, expected: Dense, rule: Rule) -> list[Tile]:
-    """The regions that the host has to look at."""
-    orders = [memory_order(values.shape, strides_of(values)) for values in (actual, expected)]
-    if isinstance(actual, torch.Tensor) and isinstance(expected, torch.Tensor) and _share_a_gpu(actual, expected):
-        from devtest.compare.device import screen
-
-        limit = DEVICE_BYTES // screen.bytes_per_element(actual.dtype, expected.dtype, rule)
-        doubted = screen.regions_in_doubt(actual, expected, list(tiles(actual.shape, limit, *orders)), rule)
-        # The host takes smaller regions than the device, and only those that a second look still doubts.
-        parts = [part for region in doubted for part in subdivided(region, actual.shape, COPIED_REGION, *orders)]
-        return doubted if len(parts) == len(doubted) else screen.regions_in_doubt(actual, expected, parts, rule)
-    return list(tiles(actual.shape, COPIED_REGION if needs_copy(actual) or needs_copy(expected) else REGION, *orders))
-
-
-def _share_a_gpu(actual: torch.Tensor, expected: torch.Tensor) -> bool:
-    # Other accelerators may lack float64, so their values come to the host.
-    return actual.is_cuda and actual.device == expected.device and not (actual.is_quantized or expected.is_quantized)

@@ -2,11 +2,13 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from devtest.compare.dense import masks
 from devtest.compare.dense.tiles import SHORT_ROW, inverse, longest_last, memory_order, ravel, unravel
 from devtest.compare.dense.verdicts import Array
 
@@ -25,15 +27,28 @@ class Spread:
     members: frozenset[int] | None
 
     @staticmethod
-    def of(hits: Array, start: int) -> "Spread":
-        """The places, counted from `start`, where a one-dimensional mask is set."""
-        packed = hits.tobytes()
-        low, high = start + packed.find(1), start + packed.rfind(1)
-        if np.count_nonzero(hits) <= _LISTED:
-            members = frozenset((np.flatnonzero(hits) + start).tolist())
-            return Spread(low, high, math.gcd(*(member - low for member in members)), members)
-        step = 1 if (hits[1:] & hits[:-1]).any() else int(np.gcd.reduce(np.diff(np.flatnonzero(hits))))
-        return Spread(low, high, step, None)
+    def of(members: Collection[int]) -> "Spread":
+        low = min(members)
+        step = math.gcd(*(member - low for member in members))
+        return Spread(low, max(members), step, frozenset(members) if len(members) <= _LISTED else None)
+
+    @staticmethod
+    def of_range(start: int, size: int) -> "Spread":
+        return Spread.of(range(start, start + size)) if size <= _LISTED else Spread(start, start + size - 1, 1, None)
+
+    @staticmethod
+    def of_mask(hits: Any, start: int, count: int) -> "Spread":
+        """The `count` places, counted from `start`, where a one-dimensional mask is set."""
+        if count <= _LISTED:
+            return Spread.of((masks.positions(hits) + start).tolist())
+        low, high = masks.first(hits), masks.last(hits)
+        # So many leave no room for gaps between them all.
+        step = 1 if count > (high - low) // 2 + 1 else high - low
+        while step > 1 and masks.count(hits[low::step]) < count:
+            strays = hits | hits
+            strays[low::step] = False
+            step = math.gcd(step, masks.first(strays) - low)
+        return Spread(start + low, start + high, step, None)
 
     def joined(self, other: "Spread | None") -> "Spread":
         if other is None:
@@ -59,42 +74,58 @@ class Locator:
         self._flat = (math.inf, -math.inf)
         self._diagonals = (math.inf, -math.inf)
 
-    def add(self, mask: Array, origin: Sequence[int], count: int) -> None:
-        """`count` is how many of the mask are set."""
+    def add_indices(self, indices: Array) -> None:
+        """Takes mismatches whose indices are the columns, in rising order."""
+        self._count += indices.shape[1]
+        for axis, places in enumerate(indices.tolist()):
+            self._axes[axis] = Spread.of(set(places)).joined(self._axes[axis])
+        if len(self._shape) > 1:
+            self._add_flat(indices[:, 0].tolist(), indices[:, -1].tolist())
+        if self._wants_diagonals():
+            offsets = indices[-1] - indices[-2]
+            self._add_diagonals(int(offsets.min()), int(offsets.max()))
+
+    def add_mask(self, mask: Any, origin: Sequence[int], count: int) -> None:
+        """Takes an array or a tensor that starts at `origin`, of which `count` are set."""
         if not count or not self._shape:
             return
         self._count += count
-        mask = _with_long_rows(mask) if mask.ndim > 1 else mask
+        mask = masks.on_host_if_small(mask)
+        mask = _with_long_rows(mask) if isinstance(mask, np.ndarray) and mask.ndim > 1 else mask
+        corners = origin, [start + size - 1 for start, size in zip(origin, mask.shape, strict=True)]
+        first, last = (ravel(corner, self._shape) for corner in corners)
+        wants_flat = mask.ndim > 1 and (first < self._flat[0] or last > self._flat[1])
         for axis, (spread, start) in enumerate(zip(self._axes, origin, strict=True)):
-            leads = axis == 0 and mask.ndim > 1
+            leads = axis == 0 and wants_flat
             if leads or spread is None or not spread.covers(start, mask.shape[axis]):
-                others = tuple(other for other in range(mask.ndim) if other != axis)
-                # Too few may be clear to fill one whole line.
-                is_full = mask.size - count < mask.size // mask.shape[axis]
-                hits = np.ones(mask.shape[axis], bool) if is_full else _any(mask, others)
-                here = Spread.of(hits, start)
+                here = _spread_along(mask, axis, start, count)
                 self._axes[axis] = here.joined(spread)
                 if leads:
-                    self._add_flat(mask, origin, here.low - start, here.high - start)
-        is_square = mask.ndim > 1 and self._shape[-1] == self._shape[-2] > 2
-        if is_square and not self._diagonals[0] < 0 < self._diagonals[1]:
-            self._add_diagonals(_any(mask, tuple(range(mask.ndim - 2))), origin[-1] - origin[-2])
+                    ends = (here.low, masks.first), (here.high, masks.last)
+                    inner = [(row - start, *unravel(find(mask[row - start]), mask.shape[1:])) for row, find in ends]
+                    self._add_flat(*(map(operator.add, origin, place) for place in inner))
+        if self._wants_diagonals():
+            self._add_plane(masks.any_along(mask, tuple(range(mask.ndim - 2))), origin[-1] - origin[-2])
 
-    def _add_flat(self, mask: Array, origin: Sequence[int], first: int, last: int) -> None:
-        """`first` and `last` are the outermost hits along the first axis."""
-        for outer, inner in ((first, mask[first].tobytes().find(1)), (last, mask[last].tobytes().rfind(1))):
-            flat = ravel(map(operator.add, origin, (outer, *unravel(inner, mask.shape[1:]))), self._shape)
-            self._flat = (min(self._flat[0], flat), max(self._flat[1], flat))
+    def _add_flat(self, first: Iterable[int], last: Iterable[int]) -> None:
+        self._flat = (min(self._flat[0], ravel(first, self._shape)), max(self._flat[1], ravel(last, self._shape)))
 
-    def _add_diagonals(self, plane: Array, shift: int) -> None:
-        rows = np.flatnonzero(plane.any(1))
+    def _wants_diagonals(self) -> bool:
+        """Whether the mismatches could still lie to one side of the diagonal."""
+        if len(self._shape) < 2 or not self._shape[-1] == self._shape[-2] > 2:
+            return False
+        fit_a_triangle = 2 * self._count * self._shape[-1] <= math.prod(self._shape) * (self._shape[-1] + 1)
+        return fit_a_triangle and not self._diagonals[0] < 0 < self._diagonals[1]
+
+    def _add_plane(self, plane: Any, shift: int) -> None:
+        rows = masks.positions(masks.any_along(plane, (1,)))
         for some in (rows[[0, 1 % len(rows), -1]], rows):  # a few rows mostly show that both sides are hit
-            hits = plane[some]
-            least = int((hits.argmax(1) - some).min()) + shift
-            greatest = int((plane.shape[1] - 1 - hits[:, ::-1].argmax(1) - some).max()) + shift
-            self._diagonals = (min(self._diagonals[0], least), max(self._diagonals[1], greatest))
-            if self._diagonals[0] < 0 < self._diagonals[1]:
-                return
+            if self._wants_diagonals():
+                first, last = masks.ends_of_rows(plane[some.tolist()])
+                self._add_diagonals(int((first - some).min()) + shift, int((last - some).max()) + shift)
+
+    def _add_diagonals(self, least: int, greatest: int) -> None:
+        self._diagonals = (min(self._diagonals[0], least), max(self._diagonals[1], greatest))
 
     def describe(self) -> str | None:
         """Such as "all in the last 3 columns", or None if there is no pattern."""
@@ -132,7 +163,7 @@ class Locator:
 
     def _by_diagonal(self) -> str | None:
         (least, greatest), size = self._diagonals, self._shape[-1]
-        if least > greatest or least < 0 < greatest:
+        if not self._wants_diagonals():
             return None
         if least == greatest == 0:
             return "on the diagonal" if self._is_telling(1 / size, 0) else None
@@ -158,8 +189,12 @@ def _with_long_rows(mask: Array) -> Array:
     return np.ascontiguousarray(mask.transpose(order)).transpose(inverse(order))
 
 
-def _any(mask: Array, axes: tuple[int, ...]) -> Array:
-    return np.asarray(mask.any(axes)) if axes else mask
+def _spread_along(mask: Any, axis: int, start: int, count: int) -> Spread:
+    size, total = mask.shape[axis], math.prod(mask.shape)
+    if total - count < total // size:  # too few are clear to fill one whole line
+        return Spread.of_range(start, size)
+    hits = masks.any_along(mask, tuple(other for other in range(mask.ndim) if other != axis))
+    return Spread.of_mask(hits, start, count if total == size else masks.count(hits))
 
 
 def _nouns(axis: int, dimensions: int) -> tuple[str, str, str]:
@@ -174,5 +209,5 @@ def _nouns(axis: int, dimensions: int) -> tuple[str, str, str]:
 def find_pattern(mask: Array) -> str | None:
     """Describes where a whole boolean mask is set."""
     locator = Locator(mask.shape)
-    locator.add(mask, (0,) * mask.ndim, int(np.count_nonzero(mask)))
+    locator.add_mask(mask, (0,) * mask.ndim, int(np.count_nonzero(mask)))
     return locator.describe()

@@ -18,9 +18,11 @@ LARGEST_FLOAT = sys.float_info.max
 
 def excess(distance: Any, magnitude: Any, rtol: Any, atol: Any) -> Any:
     """How far an error lies past the tolerance: zero or less passes. Takes floats, fractions, arrays and tensors."""
-    allowed = magnitude * rtol
-    allowed += atol
-    return distance - allowed
+    # Negated, which rounds alike, so that one array holds every step.
+    past = magnitude * -rtol
+    past -= atol
+    past += distance
+    return past
 
 
 @dataclass(frozen=True)

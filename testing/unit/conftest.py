@@ -1,9 +1,14 @@
+import os
+
 import pytest
 
 from devtest import settings, this_process
 from devtest.hardware import registry
 from devtest.hardware.cuda import CudaBackend
 from testing import pretend_gpu as pretend
+
+# These tests run Triton kernels on the CPU. Triton reads this when it is first imported.
+os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture(autouse=True)

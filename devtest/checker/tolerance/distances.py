@@ -4,8 +4,7 @@ import math
 
 import torch
 
-from devtest.compare.device.screen import cleared
-from devtest.compare.engine import find_mismatches
+from devtest.compare.engine import find_mismatches, mismatch_mask
 from devtest.compare.rule import Rule
 from devtest.tensors import is_integral
 from devtest.tensors.formats import FLOAT_FORMATS
@@ -71,5 +70,5 @@ def suspects(actual: torch.Tensor, expected: torch.Tensor, rtol: float, atol: fl
         pair = actual[start : start + _CHUNK], expected[start : start + _CHUNK]
         # The engine is far quicker to say that there are none, but where there are some, more will follow.
         if len(found) > 1 or find_mismatches(*pair, rule):
-            found.append((~cleared(*pair, rule)).nonzero().view(-1) + start)
+            found.append(mismatch_mask(*pair, rule).nonzero().view(-1) + start)
     return torch.cat(found)

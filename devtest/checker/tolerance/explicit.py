@@ -9,8 +9,7 @@ from devtest.checker.options import Tolerance
 from devtest.checker.results import Bug
 from devtest.checker.tolerance.distances import float_errors, integer_errors, rounded, sizes_of, typical
 from devtest.checker.tolerance.judged_output import JudgedOutput, Mismatch, elementwise
-from devtest.compare.device.screen import cleared
-from devtest.compare.engine import find_mismatches
+from devtest.compare.engine import find_mismatches, mismatch_mask
 from devtest.compare.rule import Rule, excess
 from devtest.tensors import is_integral
 from devtest.tensors.formats import FLOAT_FORMATS
@@ -47,15 +46,7 @@ def by_elements(output: JudgedOutput, rule: Rule, lenient: bool) -> Mismatch | N
         got = wanted.where(errors == 0, got.nan_to_num(math.nan, highest, -highest).where(wanted.isfinite(), got))
         if find_mismatches(got, wanted, rule) is None:
             return None
-    failed = ~cleared(got, wanted, rule)
-    if is_integral(dtype):  # the screen clears none that float64 cannot hold
-        failed[failed.clone()] = torch.tensor(
-            [
-                not rule.accepts(*pair)
-                for pair in zip(take(got, failed).tolist(), take(wanted, failed).tolist(), strict=True)
-            ],
-            device=actual.device,
-        )
+    failed = mismatch_mask(got, wanted, rule)
     index, (rtol, atol) = _defined(output, torch.arange(actual.numel(), device=actual.device)), rule.floats
     allowed = -excess(0, sizes, rtol, atol)
     return elementwise(output.name, actual, stored, index, errors, allowed, sizes.clamp_min(typical(sizes)), failed)

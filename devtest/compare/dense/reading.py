@@ -27,6 +27,10 @@ FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
 _SHORT_FLOATS = (FLOAT16, BFLOAT16)
 # Those of an array in numpy 1. A tensor must have fewer, since the parts of a complex number take one.
 MAX_DIMENSIONS = 32
+# Those that a CUDA kernel of torch takes.
+_DEVICE_DIMENSIONS = 25
+# Few operators take a named tensor, in the versions of torch that have them.
+_has_names = getattr(torch.Tensor, "has_names", lambda _: False)
 READABLE = _NATIVE | set(_WIDENED)
 SPARSE_LAYOUTS = frozenset((torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc))
 
@@ -36,6 +40,18 @@ def is_in_memory(values: Dense) -> bool:
     if isinstance(values, torch.Tensor):
         return values.is_cpu and not values.is_quantized and _has_memory(values)
     return True
+
+
+def share_a_device(actual: Dense, expected: Dense) -> bool:
+    """Whether both are ordinary tensors in the memory of one accelerator."""
+    if not (isinstance(actual, torch.Tensor) and isinstance(expected, torch.Tensor)):
+        return False
+    if actual.is_cpu or actual.device != expected.device or torch._C._are_functorch_transforms_active():
+        return False
+    return all(
+        side.dtype in READABLE and side.ndim < _DEVICE_DIMENSIONS and _has_memory(side) and not _has_names(side)
+        for side in (actual, expected)
+    )
 
 
 def needs_copy(values: Dense) -> bool:

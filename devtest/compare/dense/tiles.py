@@ -6,7 +6,10 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import torch
+
 from devtest.compare.dense.buffers import CACHE_LINE, Buffers
+from devtest.compare.dense.reading import Dense, strides_of
 from devtest.compare.dense.verdicts import Array
 
 Tile = tuple[slice, ...]
@@ -43,8 +46,32 @@ def extents_of(tile: Tile, shape: Sequence[int]) -> list[int]:
     return [len(range(size)[cut]) for size, cut in zip(shape, tile, strict=True)]
 
 
-def subdivided(tile: Tile, shape: Sequence[int], limit: int, order: Order, other_order: Order) -> Iterator[Tile]:
-    """The `tiles` of one tile."""
+def as_words(actual: torch.Tensor, expected: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor] | None:
+    """Two tensors of one dtype as int64, where the layouts allow it: torch compares one element at a time."""
+    per_word, order = 8 // actual.itemsize, memory_order(actual.shape, actual.stride())
+    actual, expected = actual.permute(order), expected.permute(order)
+    if actual.dtype is torch.int64:
+        return actual, expected
+    for values in (actual, expected):
+        is_whole_words = values.storage_offset() % per_word == values.numel() % per_word == 0
+        if not (is_whole_words and values.is_contiguous()) or values.is_neg():
+            return None
+    return actual.view(-1).view(torch.int64), expected.view(-1).view(torch.int64)
+
+
+def whole_of(shape: Sequence[int]) -> Tile:
+    return tuple([slice(0, size) for size in shape])
+
+
+def cut_up(regions: Iterable[Tile], limit: int, actual: Dense, expected: Dense) -> list[Tile]:
+    """Regions of two tensors or arrays, as tiles of at most `limit` elements."""
+    if math.prod(actual.shape) <= limit:
+        return list(regions)
+    orders = [memory_order(values.shape, strides_of(values)) for values in (actual, expected)]
+    return [part for region in regions for part in _subdivided(region, actual.shape, limit, *orders)]
+
+
+def _subdivided(tile: Tile, shape: Sequence[int], limit: int, order: Order, other_order: Order) -> Iterator[Tile]:
     extents = extents_of(tile, shape)
     for part in tiles(extents, limit, order, other_order):
         yield tuple(

@@ -1,7 +1,6 @@
 """The rule's verdict on each element of two arrays. `Rule.accepts` settles what float64 arrays cannot."""
 
 import enum
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +19,7 @@ _LEAST_FLOAT = 5e-324
 
 
 class Special(enum.IntEnum):
-    """Mismatches that no tolerance can mend. The first two are bits, and the third is both."""
+    """Mismatches that no tolerance can mend."""
 
     NAN_IN_ACTUAL = 1
     NAN_IN_EXPECTED = 2
@@ -35,7 +34,7 @@ class Verdicts:
     Attributes:
         excess: How much more atol it needs. Positive just where finite values mismatch.
         relative_excess: How much more rtol it needs.
-        special: Its `Special`, or 0. None if all values are finite.
+        special: Whether it mismatches and is not finite. None if all values are finite.
     """
 
     excess: Array
@@ -43,7 +42,7 @@ class Verdicts:
     special: Array | None
 
     def mismatched(self) -> Array:
-        return self.excess > 0 if self.special is None else (self.excess > 0) | (self.special > 0)
+        return self.excess > 0 if self.special is None else (self.excess > 0) | self.special
 
 
 def same_values(actual: Any, expected: Any, rule: Rule) -> Any:
@@ -65,13 +64,14 @@ def judge(actual: Array, expected: Array, rule: Rule) -> Verdicts:
 def _judge_whole(actual: Array, expected: Array, rule: Rule) -> Verdicts:
     distance, magnitude = _errors(actual, expected)
     past = excess(distance, magnitude, *rule.floats)
-    doubtful = _near_the_edge(actual, expected, distance, past, rule)
+    whole = [values.dtype.kind in "biu" for values in (actual, expected)]
+    doubtful = near_the_edge(distance, magnitude, past, all(whole), rule) if any(whole) else None
     special = None
     if not np.isfinite(past).all():
         finite = np.isfinite(actual) & np.isfinite(expected)
         overflowed = finite & ~np.isfinite(past)
         doubtful = overflowed if doubtful is None else overflowed | (doubtful & finite)
-        special = special_kinds(actual, expected, finite | same_values(actual, expected, rule))
+        special = ~(finite | same_values(actual, expected, rule))
         past[~finite] = 0
     if doubtful is not None and doubtful.any():
         accepted = _settle(actual[doubtful], expected[doubtful], rule)
@@ -92,20 +92,7 @@ def _judge_parts(actual: Array, expected: Array, rule: Rule) -> Verdicts:
     if rule.equal_nan == "relaxed":
         unmendable &= ~same_values(actual, expected, rule)
     past[~finite] = relative[~finite] = 0
-    return Verdicts(past, relative, special_kinds(actual, expected, ~unmendable))
-
-
-def greatest_ratio(ratios: Array) -> int:
-    """Its position, if any is positive. Zero over zero does not count, and may be overwritten."""
-    # Positive floats are ordered as their bits are, and on x86 that NaN has its sign bit set.
-    at = int(ratios.view(f"i{ratios.itemsize}").argmax())
-    return int(np.fmax(ratios, 0, out=ratios).argmax()) if math.isnan(ratios.item(at)) else at
-
-
-def special_kinds(actual: Array, expected: Array, ordinary: Array) -> Array:
-    """The `Special` of each element, or 0 for the `ordinary` ones."""
-    nans = (actual != actual).view(np.uint8) | (expected != expected).view(np.uint8) << 1
-    return np.where(ordinary, np.uint8(0), np.where(nans, nans, np.uint8(Special.INFINITY)))
+    return Verdicts(past, relative, unmendable)
 
 
 def _errors(actual: Array, expected: Array) -> tuple[Array, Array]:
@@ -157,15 +144,12 @@ def fits_float64(values: Array) -> bool:
     return int(values.min()) > -EXACT_INTEGERS and int(values.max()) < EXACT_INTEGERS
 
 
-def _near_the_edge(actual: Array, expected: Array, distance: Array, past: Array, rule: Rule) -> Array | None:
-    """Where integers take part, the elements whose verdict rounding may have changed."""
-    whole = [values.dtype.kind in "biu" for values in (actual, expected)]
-    if not any(whole):
-        return None
-    near: Array = (np.abs(past) <= distance * ROUNDING) & (distance > 0)
-    if all(whole) and rule.floats[1] == rule.atol and near.any():
+def near_the_edge(distance: Any, magnitude: Any, past: Any, are_integers: bool, rule: Rule) -> Any:
+    """The elements whose exact verdict rounding may have changed. Takes float64 arrays or tensors."""
+    near = (abs(past) <= distance * ROUNDING) & (distance > 0)
+    if are_integers and rule.floats[1] == rule.atol:
         # A small whole distance against atol alone involves no rounding, and such ties are common.
-        near &= (distance >= EXACT_INTEGERS) | ((expected != 0) & (rule.rtol != 0))
+        near &= (distance >= EXACT_INTEGERS) | (magnitude != 0) if rule.rtol else distance >= EXACT_INTEGERS
     return near
 
 

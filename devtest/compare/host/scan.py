@@ -12,7 +12,6 @@ from devtest.compare.host.screen import EQUALITY, Screen, screen_for
 from devtest.compare.host.shortcuts import same_arrays
 from devtest.compare.host.suspects import MANY, Suspects
 from devtest.compare.mismatches import Index, Mismatches
-from devtest.compare.rule import Rule
 
 # The screen goes back to its cheapest test after this many tiles, in case the need for more was local.
 _RETRY = 16
@@ -21,11 +20,10 @@ _RETRY = 16
 class Scan:
     """One comparison's way through its regions."""
 
-    def __init__(self, shape: Index, rule: Rule) -> None:
-        self._shape = shape
-        self._rule = rule
+    def __init__(self, summary: Summary) -> None:
+        self._summary = summary
+        self._rule = summary.rule
         self._buffers = buffers.borrow()
-        self._summary: Summary | None = None
         self._effort = EQUALITY
         self._tiles_seen = 0
         self._is_largely_wrong = False
@@ -80,12 +78,11 @@ class Scan:
         return cleared
 
     def _suspects(self, actual: Array, expected: Array, corner: list[int], order: Order) -> Suspects:
-        self._summary = self._summary or Summary(self._shape, self._rule)
         return Suspects(actual, expected, corner, order, self._summary)
 
     def finish(self) -> Mismatches | None:
         self._buffers.give_back()
-        return self._summary.result() if self._summary else None
+        return self._summary.result()
 
 
 def _crosswise_order(values: Array) -> Order | None:

@@ -7,18 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from devtest.compare.dense.buffers import BOOL, Buffers
+from devtest.compare.dense.summary import RUN
 from devtest.compare.dense.verdicts import (
     Array,
     are_alike_integers,
     fits_float64,
-    greatest_ratio,
     integer_distance,
     same_values,
 )
 from devtest.compare.rule import Rule
 
-# Errors are summed up by the peak of each run of this many.
-RUN = 2**11
 _FEW_RUNS = 8
 # A measured excess is too large by less than this share of the allowed error, with room to spare.
 _MARGIN = 2.0**-18
@@ -60,16 +58,21 @@ class Measurement:
         suspect, wrong = self._room_for_masks()
         self._may_mismatch(self.past, suspect)
         if not self.is_finite:
-            finite = np.less(self.past, math.inf, wrong)
             for errors in (self.past, self._magnitude):
-                np.copyto(errors, 0, where=~finite)
+                if np.fmax(errors, 0, errors).max() == math.inf:  # fmax drops a NaN
+                    errors[errors == math.inf] = 0
             self.peaks = self.peaks_of(self.past)
         return suspect, np.greater(self.past, self._edge(), wrong)
 
-    def relative(self) -> tuple[Array, int]:
-        """Each excess over its magnitude, and the position of the greatest. Ask once, and after `masks`."""
-        ratios = np.divide(self.past, self._magnitude, self._magnitude)
-        return ratios, greatest_ratio(ratios)
+    def relative(self) -> tuple[Array, Array]:
+        """Each excess over its magnitude, and the peaks of those. Ask once, and after `masks`."""
+        ratios = self._ratios()
+        if np.isnan(peaks := self.peaks_of(ratios)).any():  # zero over zero
+            peaks = self.peaks_of(np.fmax(ratios, 0, ratios))
+        return ratios, peaks
+
+    def _ratios(self) -> Array:
+        return np.divide(self.past, self._magnitude, self._magnitude)
 
     def peaks_of(self, values: Array) -> Array:
         return np.maximum.reduceat(values, np.arange(0, len(values), RUN))

@@ -9,7 +9,7 @@ import torch
 
 from devtest.compare.dense.buffers import borrow
 from devtest.compare.dense.reading import MAX_DIMENSIONS, Dense, is_in_memory, stored, to_array, widened
-from devtest.compare.dense.tiles import Tile, memory_order, tiles, working_order
+from devtest.compare.dense.tiles import Tile, as_words, memory_order, tiles, working_order
 from devtest.compare.dense.verdicts import Array
 from devtest.compare.host import threads
 from devtest.compare.host.screen import ABSOLUTE, all_set, screen_for
@@ -82,7 +82,7 @@ def _cleared_as_one_tile(actual: Array, expected: Array, rule: Rule) -> bool:
 
 def same_integers(actual: torch.Tensor, expected: torch.Tensor) -> bool:
     """Whether two CPU tensors of one shape and one integer dtype are equal. Either answer is certain."""
-    if actual.nbytes > _UNCACHED_BYTES and (words := _as_words(actual, expected)):
+    if actual.nbytes > _UNCACHED_BYTES and (words := as_words(actual, expected)):
         return torch.equal(*words)
     return same_arrays(to_array(actual), to_array(expected))
 
@@ -97,19 +97,6 @@ def same_arrays(left: Array, right: Array) -> bool:
 def _parts(one: Array, other: Array) -> Iterator[Tile]:
     orders = (memory_order(values.shape, values.strides) for values in (one, other))
     return tiles(one.shape, _BYTES_AT_ONCE // one.itemsize, *orders)
-
-
-def _as_words(actual: torch.Tensor, expected: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor] | None:
-    """Views as int64, where the layouts allow it: torch.equal takes one element at a time."""
-    per_word, order = 8 // actual.itemsize, memory_order(actual.shape, actual.stride())
-    actual, expected = actual.permute(order), expected.permute(order)
-    if per_word == 1:
-        return (actual, expected) if actual.dtype in _HAS_EQUAL else None
-    for values in (actual, expected):
-        is_whole_words = values.storage_offset() % per_word == values.numel() % per_word == 0
-        if not (is_whole_words and values.is_contiguous()) or values.is_neg():
-            return None
-    return actual.view(-1).view(torch.int64), expected.view(-1).view(torch.int64)
 
 
 def _same_float8(actual: torch.Tensor, expected: torch.Tensor, rule: Rule) -> bool:

@@ -8,9 +8,10 @@ import torch
 
 from devtest.compare.dense.buffers import Buffers
 from devtest.compare.dense.reading import FLOAT16, as_tensor, suits_torch
+from devtest.compare.dense.summary import RUN
 from devtest.compare.dense.tiles import SHORT_ROW, memory_order, padded_like
 from devtest.compare.dense.verdicts import Array
-from devtest.compare.host.screen import RUN, Measurement, Screen
+from devtest.compare.host.screen import Measurement, Screen
 
 _LEAST_SIZE = 2**17
 # Elements that lie a multiple of this many bytes apart evict each other from the cache.
@@ -76,14 +77,10 @@ class _Threaded(Measurement):
         torch.from_numpy(stored).copy_(grades)
         return np.greater(stored, 0, suspect), np.greater(stored, 1, wrong)
 
-    def relative(self) -> tuple[Array, int]:
+    def _ratios(self) -> Array:
         ratios = torch.from_numpy(self._magnitude)
         torch.div(torch.from_numpy(self.past), ratios, out=ratios)
-        if np.isnan(peaks := self.peaks_of(self._magnitude)).any():  # zero over zero
-            ratios.nan_to_num_(0, math.inf)
-            peaks = self.peaks_of(self._magnitude)
-        start = RUN * int(peaks.argmax())
-        return self._magnitude, start + int(self._magnitude[start : start + RUN].argmax())
+        return self._magnitude
 
     def peaks_of(self, values: Array) -> Array:
         peaks, whole = np.empty(-(-len(values) // RUN), values.dtype), len(values) // RUN

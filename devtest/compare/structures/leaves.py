@@ -12,7 +12,7 @@ import torch
 
 from devtest.compare.dense.packed import QUANTIZED_STORAGE, Packed
 from devtest.compare.dense.reading import MAX_DIMENSIONS, Dense, dtype_of, to_lists
-from devtest.compare.dense.tiles import Tile, extents_of, unravel
+from devtest.compare.dense.tiles import Tile, extents_of, unravel, whole_of
 from devtest.compare.dense.verdicts import Array
 from devtest.compare.engine import COPIED_REGION, find_mismatches
 from devtest.compare.mismatches import Mismatches, Sample
@@ -105,7 +105,7 @@ def _compare_with_literal(tensor: Dense, literal: Any, tensor_is_actual: bool, o
             other = literals.rounded_to(dtype, np.array([other]), [other]).item()
         return _compare_numbers(*in_order(number, other), [dtype], options)
 
-    rule, whole = options.rule(dtype, dtype), tuple(slice(0, extent) for extent in shape)
+    rule, whole = options.rule(dtype, dtype), whole_of(shape)
 
     def unpack(region: Tile) -> Array:
         numbers = literals.flatten(literal, shape, region)

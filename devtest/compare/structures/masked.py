@@ -9,7 +9,7 @@ import torch
 
 from devtest.compare.dense.packed import Packed
 from devtest.compare.dense.reading import Dense, dtype_of, to_array
-from devtest.compare.dense.tiles import Tile
+from devtest.compare.dense.tiles import Tile, whole_of
 from devtest.compare.engine import COPIED_REGION, find_mismatches
 from devtest.compare.options import Options
 from devtest.compare.rule import Rule
@@ -74,5 +74,4 @@ def _part(values: Any, region: Tile) -> Any:
 
 
 def _by_regions(shape: Sequence[int], read: Callable[[Tile], Dense]) -> Dense | Packed:
-    whole = tuple(slice(0, size) for size in shape)
-    return Packed(tuple(shape), read) if math.prod(shape) > COPIED_REGION else read(whole)
+    return Packed(tuple(shape), read) if math.prod(shape) > COPIED_REGION else read(whole_of(shape))

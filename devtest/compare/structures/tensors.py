@@ -7,8 +7,7 @@ import torch
 
 from devtest.compare.dense.packed import Packed
 from devtest.compare.dense.reading import READABLE, SPARSE_LAYOUTS, Dense, dtype_of, strides_of
-from devtest.compare.engine import COPIED_REGION, find_mismatches, scan_regions
-from devtest.compare.host.shortcuts import passes_quickly
+from devtest.compare.engine import COPIED_REGION, compare_dense, find_mismatches
 from devtest.compare.mismatches import Mismatches
 from devtest.compare.options import Dtypes, Options
 from devtest.compare.rule import Rule
@@ -22,9 +21,7 @@ def compare_tensors(actual: Dense, expected: Dense, options: Options) -> str | N
     if type(actual) is torch.Tensor and type(expected) is torch.Tensor and _are_alike(actual, expected, options):
         dtypes = (actual.dtype, actual.dtype)
         rule = options.rule(*dtypes)
-        if passes_quickly(actual, expected, rule):
-            return None
-        return explain(scan_regions(actual, expected, rule), rule, dtypes, actual.shape, options)
+        return explain(compare_dense(actual, expected, rule), rule, dtypes, actual.shape, options)
 
     if not options.allow_subclasses and type(actual) is not type(expected):
         raise TypeError(f"allow_subclasses=False needs one type, but got {type(actual)} and {type(expected)}")
@@ -52,8 +49,7 @@ def compare_tensors(actual: Dense, expected: Dense, options: Options) -> str | N
 def _are_alike(actual: torch.Tensor, expected: torch.Tensor, options: Options) -> bool:
     """Whether this is the usual case, which needs none of the other checks."""
     return (
-        actual.is_cpu
-        and expected.is_cpu
+        (expected.is_cpu if actual.is_cpu else actual.device == expected.device and not actual.is_meta)
         and actual.layout is expected.layout is torch.strided
         and actual.dtype is expected.dtype
         and actual.dtype in READABLE

@@ -1,0 +1,55 @@
+"""Questions about a boolean mask that is either a numpy array or a tensor on a device. The answers are on the host."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from devtest.compare.dense.reading import to_array
+from devtest.compare.dense.verdicts import Array
+
+# A mask of up to this many elements crosses to the host as quickly as one answer about it.
+_SMALL = 2**14
+# torch counts in a copy of eight bytes an element, so it gets this many at a time.
+_COUNTED_AT_ONCE = 2**21
+
+
+def on_host_if_small(mask: Any) -> Any:
+    return to_array(mask) if isinstance(mask, torch.Tensor) and mask.numel() <= _SMALL else mask
+
+
+def any_along(mask: Any, axes: tuple[int, ...]) -> Any:
+    return on_host_if_small(mask.any(axes) if axes else mask)
+
+
+def count(mask: Any) -> int:
+    if isinstance(mask, torch.Tensor):
+        first, *rest = (part.sum() for part in mask.reshape(-1).split(_COUNTED_AT_ONCE))
+        return int(sum(rest, first))
+    return int(np.count_nonzero(mask))
+
+
+def positions(mask: Any) -> Array:
+    """The flat ones that are set."""
+    return to_array(mask.reshape(-1).nonzero())[:, 0] if isinstance(mask, torch.Tensor) else np.flatnonzero(mask)
+
+
+def first(mask: Any) -> int:
+    """The first flat position that is set. There must be one."""
+    mask = on_host_if_small(mask)
+    return int((mask.view(torch.uint8) if isinstance(mask, torch.Tensor) else mask).argmax())
+
+
+def last(mask: Any) -> int:
+    if isinstance(mask := on_host_if_small(mask), torch.Tensor):
+        return mask.numel() - 1 - first(mask.reshape(-1).flip(0))
+    return int(mask.tobytes().rfind(1))
+
+
+def ends_of_rows(mask: Any) -> tuple[Array, Array]:
+    """The first and last column that is set in each row of a matrix."""
+    if isinstance(mask := on_host_if_small(mask), torch.Tensor):
+        left, right = to_array(torch.stack([each.view(torch.uint8).argmax(1) for each in (mask, mask.flip(1))]))
+    else:
+        left, right = mask.argmax(1), mask[:, ::-1].argmax(1)
+    return left, mask.shape[1] - 1 - right

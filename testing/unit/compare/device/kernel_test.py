@@ -1,0 +1,102 @@
+"""When the Triton kernel is used, and that it compiles for a GPU."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import devtest
+from devtest import assert_close
+from devtest.compare.device import fused
+from devtest.compare.rule import Rule
+from testing import device_costs
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")
+
+
+def uses_the_kernel(actual, expected):
+    with device_costs.counting() as costs:
+        assert_close(actual, expected, check_dtype=False)
+    return "judge_runs" in costs.operators
+
+
+def ones(size=5008, dtype=torch.bfloat16):
+    return torch.ones(size, dtype=dtype, device=device_costs.device())
+
+
+def test_it_is_compiled_once_it_would_have_saved_as_much(interpreted_kernel, monkeypatch):
+    monkeypatch.setattr(fused, "COMPILE_SECONDS", 50e-6)  # each of these would save three launches
+    x = ones()
+    assert [uses_the_kernel(x, x) for _ in range(4)] == [False, False, True, True]
+    for other in (ones(dtype=torch.half), ones(5009), ones(5009)[1:]):  # each would be another compilation
+        assert not uses_the_kernel(other, other)
+    assert not uses_the_kernel(x.view(16, -1), x.view(-1, 16).T)
+    assert uses_the_kernel(x.view(16, -1).T, x.view(16, -1).T)
+
+
+def test_two_hundred_comparisons_do_not_compile_it(interpreted_kernel):
+    x = ones()
+    for _ in range(200):
+        fused.note_saving(x, x, launches=3, size=9 * 2**26)
+    assert not fused._works
+
+
+@pytest.mark.parametrize("dtypes", [(torch.half,) * 2, (torch.float32,) * 2, (torch.bfloat16, torch.float64)], ids=str)
+@pytest.mark.parametrize("aligned", [True, False])
+def test_it_passes_its_trial(interpreted_kernel, dtypes, aligned):
+    assert fused._passes_its_trial((device_costs.device(), *dtypes, aligned, aligned, True))
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda launch, *arguments: None,
+        lambda launch, *arguments: 1 / 0,
+        lambda launch, actual, expected, *rest: launch(actual[:-1], expected[:-1], *rest),
+        lambda launch, actual, expected, rule, *rest: launch(actual, expected, Rule(0.25, 0.5, True), *rest),
+    ],
+    ids=["does nothing", "does not compile", "drops the end", "rounds the tolerance"],
+)
+def test_a_kernel_that_fails_its_trial_is_never_used(interpreted_kernel, monkeypatch, spoil):
+    launch, x = fused.launch, ones()
+    monkeypatch.setattr(fused, "launch", lambda *arguments: spoil(launch, *arguments))
+    monkeypatch.setattr(fused, "COMPILE_SECONDS", 0)
+    assert_close(x, x)
+    assert list(fused._works.values()) == [False]
+    assert not uses_the_kernel(x, x)
+
+
+def test_it_needs_cuda_and_no_interpreter(monkeypatch):
+    assert not fused.runs_on(torch.device("cuda"))
+    monkeypatch.delenv("TRITON_INTERPRET")
+    assert fused.runs_on(torch.device("cuda")) and not fused.runs_on(torch.device("xpu"))
+
+
+COMPILE = """
+import sys
+import triton
+from triton.backends.compiler import GPUTarget
+from devtest.compare.device import fused, kernel
+
+types = [f"*{sys.argv[1]}", f"*{sys.argv[2]}", "*fp64", "*u8", "i32", "i64", "i64", "i32", "i32", "constexpr"]
+source = triton.compiler.ASTSource(
+    kernel.judge_runs,
+    dict(zip(kernel.judge_runs.arg_names, types, strict=True)),
+    {"RUN": fused.RUN},
+    {(at,): [["tt.divisibility", 16]] for at in range(5)},
+)
+compiled = triton.compile(source, GPUTarget("cuda", 90, 32), fused.OPTIONS)
+assert compiled.asm["cubin"]
+print(compiled.asm["ptx"])
+"""
+
+
+def test_it_compiles_for_sm_90_with_the_hosts_arithmetic(tmp_path):
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_HOME": str(tmp_path)}
+    root = Path(devtest.__file__).parent.parent
+    ptx = subprocess.check_output([sys.executable, "-c", COMPILE, "bf16", "fp32"], cwd=root, env=environment, text=True)
+    assert all(wanted in ptx for wanted in ("mul.rn.f64", "div.rn.f64", "ld.global.v4"))
+    assert not any(unwanted in ptx for unwanted in ("fma.", ".ftz", ".approx"))
