@@ -1,28 +1,49 @@
 """What a failed check leaves behind: its inputs, its message and a picture of the errors."""
 
+import base64
+import contextlib
 import hashlib
+import io
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from devtest import this_process
-from devtest.checker.call import Call, leaves
+from devtest.checker.call import Call
 from devtest.checker.elements import wide
 from devtest.checker.execution.harness import Trial
-from devtest.checker.specs import Algorithm, InOut, Input, Output, Workspace
+from devtest.checker.signature.binding import POSITIONAL, SAVED
+from devtest.checker.signature.trees import Slot, leaves
+from devtest.checker.specs import Algorithm, Given, InOut, Input, Output, Workspace
 from devtest.settings import UsageError
 
-FORMAT, VERSION = "devtest checker inputs", 1
+FORMAT, VERSION = "devtest checker inputs", 2
 INPUTS_FILE, PICTURE_FILE, MESSAGE_FILE = "inputs.pt", "errors.png", "failure.txt"
 
 _STORABLE = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device, torch.Tensor)
 _PICTURE_SIDE = 512
+_GREYS, _RED = range(245, 114, -26), (215, 25, 28)
+# A report holds one for each failure, in base64.
+_MOST_PICTURE_BYTES = 30_000
+
+Picture = Callable[[], bytes | None]
+"""Makes a PNG, if there is something to show."""
 
 
-def save(root: Path, title: str, message: str, call: Call, trial: Trial, seed: int) -> tuple[Path | None, str]:
+def attach(picture: Picture) -> None:
+    """Gives the picture to the running case, for its report."""
+    with contextlib.suppress(Exception):  # the bug matters more
+        if this_process.running_case and (png := picture()):
+            this_process.record_property("picture", f"data:image/png;base64,{base64.b64encode(png).decode()}")
+
+
+def save(
+    root: Path, title: str, message: str, call: Call, trial: Trial, seed: int, picture: Picture
+) -> tuple[Path | None, str]:
     """Returns the new folder and a line about it. Whatever goes wrong here is only told, since the bug matters more."""
     test = (
         this_process.running_case or os.environ.get("PYTEST_CURRENT_TEST", "").rpartition("::")[2].rpartition(" (")[0]
@@ -35,7 +56,8 @@ def save(root: Path, title: str, message: str, call: Call, trial: Trial, seed: i
         (folder / MESSAGE_FILE).write_text(message + "\n", encoding="utf-8", errors="replace")
         torch.save(_record(call, trial, seed), folder / INPUTS_FILE)
         saved.append(INPUTS_FILE)
-        if _draw(trial, folder / PICTURE_FILE):
+        if png := picture():
+            (folder / PICTURE_FILE).write_bytes(png)
             saved.append(PICTURE_FILE)
         problem = ""
     except Exception as error:
@@ -50,35 +72,51 @@ def save(root: Path, title: str, message: str, call: Call, trial: Trial, seed: i
 def _record(call: Call, trial: Trial, seed: int) -> dict[str, Any]:
     inputs = trial.draw.host_inputs or {name: values.cpu() for name, values in trial.draw.inputs.items()}
     expected = {} if trial.outcome.is_fault else trial.draw.expected
-    arguments: dict[str, dict[str, Any]] = {}
-    for name, value in call.arguments.items():
-        if isinstance(value, Input):
-            kind = "InOut" if isinstance(value, InOut) else "Input"
-            entry = {"kind": kind, "data": inputs[name], "requires_grad": value.requires_grad}
-        elif isinstance(value, Output):
-            entry = {"kind": "Output", "shape": value.shape, "dtype": value.dtype, "defined": value.defined}
-        elif isinstance(value, Workspace):
-            entry = {"kind": "Workspace", "size": value.shape[0]}
-        elif isinstance(value, Algorithm):
-            entry = {"kind": "Algorithm", "name": value.name}
-        elif type(value) in (list, tuple, dict, torch.Size, *_STORABLE) and all(
-            type(x) in _STORABLE for x in leaves(value)
-        ):
-            entry = {"kind": "value", "value": value}
-        else:
-            entry = {"kind": "not saved", "type": type(value).__name__}
-        arguments[name] = entry | ({"layouts": value.layouts} if isinstance(value, Input | Output) else {})
     upstream = {name: inputs[name] for name in inputs if name not in call.inputs}
     return {
         "format": FORMAT,
         "version": VERSION,
         "seed": seed,
         "probe": str(trial),
-        "arguments": arguments,
+        "arguments": {name: _entry(value, inputs.get(name)) for name, value in call.arguments.items()},
+        "structure": {name: _structure(template) for name, template in call.signature.templates.items()},
+        "positional": call.signature.positional,
         "upstream": upstream,
         "actual": {name: values.cpu() for name, values in trial.outcome.outputs.items()},
         "expected": {name: None if values is None else values.cpu() for name, values in expected.items()},
     }
+
+
+def _entry(value: Any, data: torch.Tensor | None) -> dict[str, Any]:
+    if isinstance(value, Given):
+        return {"kind": "Given", "data": data, "requires_grad": value.requires_grad}
+    if isinstance(value, Input):
+        fields = {name: getattr(value, name) for name in ("requires_grad", "layouts", "defined", "overwritten_in")}
+        return {"kind": "InOut" if isinstance(value, InOut) else "Input", "data": data, **fields}
+    if isinstance(value, Output):
+        return {"kind": "Output", **vars(value)}
+    if isinstance(value, Workspace):
+        return {"kind": "Workspace", "size": value.shape[0]}
+    if isinstance(value, Algorithm):
+        return {"kind": "Algorithm", "name": value.name}
+    if _is_storable(value):
+        return {"kind": "value", "value": value}
+    return {"kind": "not saved", "type": type(value).__name__}
+
+
+def _is_storable(value: Any) -> bool:
+    if type(value) in (list, tuple, dict, torch.Size):
+        return all(map(_is_storable, value.items() if isinstance(value, dict) else value))
+    return type(value) in _STORABLE
+
+
+def _structure(template: Any) -> Any:
+    """A template as plain data, with a flat name for each slot. None if it is no list, tuple or dict."""
+    if isinstance(template, Slot):
+        return template.name
+    if type(template) is dict and _is_storable(list(template)):
+        return {key: _structure(child) for key, child in template.items()}
+    return type(template)(map(_structure, template)) if type(template) in (list, tuple) else None
 
 
 def load_inputs(path: str | os.PathLike[str], **replacements: Any) -> dict[str, Any]:
@@ -87,7 +125,7 @@ def load_inputs(path: str | os.PathLike[str], **replacements: Any) -> dict[str, 
     Args:
         path: The folder that the failure names, or the inputs.pt in it.
         replacements: Arguments to use in place of the saved ones. One that is no plain data, such as a function, was
-            not saved and must be given here.
+            not saved and must be given here, by its name even if it is positional. The tensors inside it were saved.
     """
     file = Path(path).expanduser()
     file = file / INPUTS_FILE if file.is_dir() else file
@@ -99,17 +137,37 @@ def load_inputs(path: str | os.PathLike[str], **replacements: Any) -> dict[str, 
         raise UsageError(f"{file} is damaged, or was not saved by a failed check.") from error
     if not isinstance(record, dict) or record.get("format") != FORMAT:
         raise UsageError(f"{file} was not saved by a failed check.")
-    if record.get("version") != VERSION:
-        raise UsageError(f"{file} has version {record.get('version')}, but this devtest reads {VERSION}: upgrade it.")
+    if (version := record.get("version")) not in range(1, VERSION + 1):
+        raise UsageError(f"{file} has version {version}, but this devtest reads up to {VERSION}: upgrade it.")
+    if "arguments" not in record:
+        raise UsageError(f"{file} has version {version}, but is damaged: it holds no arguments.")
     entries = record["arguments"]
-    return {
-        name: replacements[name] if name in replacements else _argument(name, **entry)
-        for name, entry in entries.items()
+    structure = record["structure"] if version != 1 else {name: name for name in entries}
+    arguments = {
+        name: replacements[name] if name in replacements else _rebuilt(name, tree, entries)
+        for name, tree in structure.items()
     } | replacements
+    if by_position := list(structure)[: record.get("positional", 0)]:
+        arguments[POSITIONAL] = tuple(arguments.pop(name) for name in by_position)
+    placed = set(leaves(structure))
+    tensors = {name: entry for name, entry in entries.items() if name not in placed and "data" in entry}
+    if tensors:
+        arguments[SAVED] = {name: entry["data"] for name, entry in tensors.items()}
+    return arguments
+
+
+def _rebuilt(argument: str, tree: Any, entries: dict[str, dict[str, Any]]) -> Any:
+    if isinstance(tree, dict):
+        return {key: _rebuilt(argument, child, entries) for key, child in tree.items()}
+    if isinstance(tree, list | tuple):
+        return type(tree)(_rebuilt(argument, child, entries) for child in tree)
+    return _argument(argument, **(entries[tree] if tree else {"kind": "not saved", "type": "record with fields"}))
 
 
 def _argument(argument: str, /, kind: str, **fields: Any) -> Any:
     match kind:
+        case "Given":
+            return fields["data"].requires_grad_(fields["requires_grad"])
         case "Input" | "InOut":
             return (Input if kind == "Input" else InOut).of(fields.pop("data"), **fields)
         case "Output":
@@ -123,13 +181,13 @@ def _argument(argument: str, /, kind: str, **fields: Any) -> Any:
     raise UsageError(f"{argument} is a {fields['type']}, which was not saved: call load_inputs(path, {argument}=...).")
 
 
-def _draw(trial: Trial, file: Path) -> bool:
+def draw_errors(trial: Trial) -> bytes | None:
     """The last axis runs across and the others down. Wrong elements are red; the rest are darker for larger errors."""
     if trial.mismatch is None or (expected := trial.draw.expected.get(trial.mismatch.output)) is None:
-        return False
+        return None
     actual = trial.outcome.outputs[trial.mismatch.output]
     if actual.shape != expected.shape:
-        return False
+        return None
     from PIL import Image
 
     errors = (wide(actual) - wide(expected)).abs().nan_to_num(0, 0).view(-1)
@@ -142,10 +200,14 @@ def _draw(trial: Trial, file: Path) -> bool:
     shade, red = torch.nn.functional.adaptive_max_pool2d(
         planes, [min(side, _PICTURE_SIDE) for side in planes.shape[1:]]
     )
-    pixels = (245 - 130 * shade).unsqueeze(-1).repeat(1, 1, 3)
-    pixels[red > 0] = pixels.new_tensor([215, 25, 28])
-    height, width = red.shape
-    zoom = _PICTURE_SIDE // max(height, width)
-    size = (width * max(zoom, 32 // width), height * max(zoom, 32 // height))
-    Image.fromarray(pixels.byte().cpu().numpy()).resize(size, Image.Resampling.NEAREST).save(file)
-    return True
+    colours = (shade * (len(_GREYS) - 1)).round().masked_fill(red > 0, len(_GREYS))
+    while True:
+        height, width = colours.shape
+        zoom = _PICTURE_SIDE // max(height, width)
+        image, file = Image.fromarray(colours.byte().cpu().numpy()), io.BytesIO()
+        image.putpalette([*(grey for grey in _GREYS for _ in "rgb"), *_RED])
+        size = (width * max(zoom, 32 // width), height * max(zoom, 32 // height))
+        image.resize(size, Image.Resampling.NEAREST).save(file, "PNG")
+        if file.tell() <= _MOST_PICTURE_BYTES:
+            return file.getvalue()
+        colours = torch.nn.functional.max_pool2d(colours[None], 2, ceil_mode=True)[0]

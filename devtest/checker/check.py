@@ -1,5 +1,6 @@
 """One check, ready to run, and the message of its failure."""
 
+import functools
 import os
 import reprlib
 from collections.abc import Mapping, Sequence
@@ -39,36 +40,52 @@ class Check:
                 session = Session(self.call, self.options, self.seed)
                 return session.run(self.probes)
         except Found as found:
-            failure = self._failure(found, session.facts, save)
-            # The same inputs have passed the forward by the time that there is a backward.
-            failure.is_refusal = bool(found.trial and found.trial.is_refused and not session.call.upstream)
+            failure = self._failure(found, session, save)
+            failure.is_refusal = bool(found.trial and found.trial.is_refused)
             cause = found.trial.outcome.error if found.trial else None
         # The session's frames hold device memory, which a kept exception would keep too.
         del session
         raise failure from cause
 
-    def _failure(self, found: Found, extra: Mapping[str, str], save: bool) -> CheckFailure:
-        facts = {"call": f"{self.name}({describe(self.call.arguments)}) on {self.call.device}", **self.facts}
+    def _failure(self, found: Found, session: Session, save: bool) -> CheckFailure:
+        call = session.call
+        facts = {"call": f"{self.name}({describe(call)}) on {call.device}", **self.facts}
         if found.trial:
             facts["probe"] = str(found.trial)
-        facts |= {**extra, "seed": str(self.seed), "replay": replay.command()}
+        facts |= {**session.facts, "seed": str(self.seed), "replay": replay.command()}
 
         def message() -> str:
             lines = (f"  {label + ':':<8} {text}" for label, text in facts.items())
             return "\n".join([found.finding.bug.value, found.finding.text, *lines])
 
         folder, device_failed = None, bool(found.trial and found.trial.outcome.is_fault)
-        if (save or device_failed) and self.output_dir and found.trial:
-            folder, facts["saved"] = artifacts.save(
-                Path(self.output_dir).expanduser(), self.name, message(), self.call, found.trial, self.seed
-            )
+        if (save or device_failed) and found.trial:
+            picture = functools.cache(functools.partial(artifacts.draw_errors, found.trial))
+            artifacts.attach(picture)
+            if self.output_dir:
+                root = Path(self.output_dir).expanduser()
+                folder, facts["saved"] = artifacts.save(
+                    root, self.name, message(), call, found.trial, self.seed, picture
+                )
         return CheckFailure(message(), found.finding.bug, folder, device_failed)
 
 
-def describe(arguments: Mapping[str, Any]) -> str:
-    def one(value: Any) -> str:
-        if isinstance(value, torch.Tensor):
-            return f"<tensor of shape {tuple(value.shape)}>"
-        return repr(value) if isinstance(value, TensorSpec | Algorithm) else reprlib.repr(value)
+def describe(call: Call) -> str:
+    """The arguments, as they were written."""
+    shown = call.signature.nested({name: _Shown(value) for name, value in call.arguments.items()})
+    return ", ".join(
+        repr(value) if place < call.signature.positional else f"{name}={value!r}"
+        for place, (name, value) in enumerate(shown.items())
+    )
 
-    return ", ".join(f"{name}={one(value)}" for name, value in arguments.items())
+
+@dataclass(frozen=True)
+class _Shown:
+    value: Any
+
+    def __repr__(self) -> str:
+        if isinstance(self.value, torch.Tensor):
+            return f"<tensor of shape {tuple(self.value.shape)}>"
+        if isinstance(self.value, torch.nn.Module):
+            return f"<{type(self.value).__name__}>"
+        return repr(self.value) if isinstance(self.value, TensorSpec | Algorithm) else reprlib.repr(self.value)

@@ -6,15 +6,7 @@ import torch
 
 from devtest.checker.call import GRAD
 from devtest.checker.elements import wide
-from devtest.checker.execution.executor import (
-    AROUND,
-    INSIDE,
-    Outcome,
-    Setup,
-    Wrapper,
-    plainly,
-    with_poisoned_allocations,
-)
+from devtest.checker.execution.executor import ALLOCATED, AROUND, INSIDE, Outcome, Setup
 from devtest.checker.execution.harness import Harness, Trial
 from devtest.checker.inputs import patterns
 from devtest.checker.inputs.draw import ReferenceFailed
@@ -22,8 +14,10 @@ from devtest.checker.memory.poison import Fill
 from devtest.checker.results import Bug, Finding
 from devtest.checker.specs import Input, Workspace
 from devtest.checker.tolerance.distances import typical
+from devtest.checker.tolerance.judge import Judge
 from devtest.tensors import is_integral
 
+_NEED_NO_RERUN = (Bug.WRONG_SHAPE, Bug.WRONG_DTYPE, Bug.ALIASED_RESULT, Bug.BIASED_ROUNDING)
 _PRECISION_HINT = (
     "Look for a lower-precision path or accumulator, or a dropped term.\n"
     "If the kernel is meant to round inside, pass compute_dtype=."
@@ -31,8 +25,7 @@ _PRECISION_HINT = (
 
 
 def diagnose(harness: Harness, trial: Trial) -> Finding:
-    # An unwritten result changes from run to run, which would mislead every other test.
-    if found := unwritten_result(harness, trial) or evident(trial):
+    if found := evident(trial):
         return found
     assert trial.mismatch is not None
     found = _unsteady(harness, trial) or _poison(harness, trial) or _values(harness, trial)
@@ -43,7 +36,7 @@ def evident(trial: Trial) -> Finding | None:
     """The bug, if the run alone shows it. Otherwise the run has a mismatch, whose cause is still to be found."""
     outcome, mismatch = trial.outcome, trial.mismatch
     if outcome.error is None:
-        if not outcome.overwrite and mismatch and mismatch.bug in (Bug.WRONG_SHAPE, Bug.BIASED_ROUNDING):
+        if not outcome.overwrite and mismatch and mismatch.bug in _NEED_NO_RERUN:
             return Finding(mismatch.bug, mismatch.text)
         return outcome.overwrite
     text = f"{type(outcome.error).__name__}: {outcome.error}"
@@ -51,6 +44,8 @@ def evident(trial: Trial) -> Finding | None:
         return Finding(Bug.DEVICE_FAULT, text)
     if outcome.overwrite:
         return Finding(outcome.overwrite.bug, f"{outcome.overwrite.text}\nThen it raised {text}")
+    if outcome.in_backward:
+        text += "\nIt was the backward pass that raised."
     if not trial.draw.pattern.is_ordinary:
         text += "\nIf such inputs are not valid, say so with low=, high=, dist= or constraint=."
     return Finding(Bug.EXCEPTION, text)
@@ -71,32 +66,6 @@ def _changed(one: Outcome, other: Outcome, harness: Harness) -> bool:
     return False
 
 
-def unwritten_result(harness: Harness, trial: Trial) -> Finding | None:
-    """For a result that the operator allocates itself, which has no poison of ours."""
-    if trial.mismatch is None or trial.outcome.overwrite:
-        return None
-    name, wrong = trial.mismatch.output, trial.mismatch.wrong
-    if name in harness.call.specs or wrong is None:
-        return None
-    like = trial.outcome.outputs[name]
-
-    def holds_torchs_poison(wrapper: Wrapper) -> torch.Tensor:
-        # Freed memory is soon handed out again, and may still hold the NaN of an earlier run.
-        spares = [torch.zeros_like(like, device=harness.call.device) for _ in range(min(64, 2 + 2**20 // like.numel()))]
-        spares.clear()
-        setup = dataclasses.replace(trial.setup, wrapper=wrapper, fill=Fill.MODEST)
-        values = harness.run(trial.draw, setup).outputs.get(name, like).view(-1)[wrong]
-        if values.dtype == torch.bool:
-            return values
-        return values == torch.iinfo(values.dtype).max if is_integral(values.dtype) else wide(values).isnan()
-
-    poisoned = holds_torchs_poison(with_poisoned_allocations)
-    if poisoned.any() and any((poisoned & ~holds_torchs_poison(plainly)).any() for _ in range(4)):
-        text = f"{trial.mismatch.text}\nThe result depends on memory from torch.empty that was never written."
-        return Finding(Bug.UNWRITTEN_OUTPUT, text)
-    return None
-
-
 def _unsteady(harness: Harness, trial: Trial) -> Finding | None:
     if _changed(trial.outcome, harness.run(trial.draw, trial.setup), harness):
         return Finding(
@@ -110,31 +79,45 @@ def _poison(harness: Harness, trial: Trial) -> Finding | None:
     """Changes the poison of one region after another, until the result changes too."""
     assert trial.mismatch is not None
     specs, other = harness.call.specs, Fill.HIGH if trial.setup.fill is Fill.MODEST else Fill.MODEST
-    regions = [(name, INSIDE) for name, spec in specs.items() if not isinstance(spec, Input)]
-    regions += [(name, AROUND) for name in specs]
+    dirty = [name for name, spec in specs.items() if not isinstance(spec, Input) or spec.defined is not None]
+    regions = [(name, INSIDE) for name in [*dirty, ALLOCATED]] + [(name, AROUND) for name in [*specs, ALLOCATED]]
     for count, (name, region) in enumerate(regions, 1):
         setup = dataclasses.replace(trial.setup, other_fills=dict.fromkeys(regions[:count], other))
         outcome = harness.run(trial.draw, setup)
-        if outcome.error or not _changed(trial.outcome, outcome, harness):
-            continue
-        if region == AROUND:
-            return Finding(Bug.OUT_OF_BOUNDS_READ, f"The result depends on the memory just outside {name}.")
-        if isinstance(specs[name], Workspace):
-            return Finding(Bug.DIRTY_WORKSPACE, f"The result depends on what {name} held before the call.")
-        left = harness.holds_poison(name, setup, outcome.outputs[name])
-        left &= harness.holds_poison(name, trial.setup, trial.outcome.outputs[name])
-        if count := int(harness.call.defined(name, left).sum()):
-            return Finding(Bug.UNWRITTEN_OUTPUT, f"The operator never writes {count} element(s) of {name}.")
-        return Finding(
-            Bug.READ_BEFORE_WRITE,
-            f"The result depends on what {name} held before the call. If it should, declare that with InOut.",
-        )
+        if not outcome.error and _changed(trial.outcome, outcome, harness):
+            return _dependence(harness, trial, outcome, name, region)
     return None
+
+
+def _dependence(harness: Harness, trial: Trial, other: Outcome, name: str, region: str) -> Finding:
+    """`other` is the run with other poison in that region."""
+    assert trial.mismatch is not None
+    spec = harness.call.specs.get(name)
+    if region == AROUND:
+        tensor = name if spec else "a tensor that the operator allocated"
+        return Finding(Bug.OUT_OF_BOUNDS_READ, f"The result depends on the memory just outside {tensor}.")
+    if isinstance(spec, Workspace):
+        return Finding(Bug.DIRTY_WORKSPACE, f"The result depends on what {name} held before the call.")
+    if isinstance(spec, Input):
+        return Finding(Bug.UNDEFINED_READ, f"The result depends on elements of {name} that defined= leaves out.")
+    output = name if spec else trial.mismatch.output
+    count = int((harness.holds_poison(output, other) & harness.holds_poison(output, trial.outcome)).sum())
+    lines = [f"The operator never writes {count} element(s) of {output}."] if count else []
+    if not spec:
+        lines.append("The result depends on memory from torch.empty that was never written.")
+    if lines:
+        return Finding(Bug.UNWRITTEN_OUTPUT, "\n".join(lines))
+    return Finding(
+        Bug.READ_BEFORE_WRITE,
+        f"The result depends on what {name} held before the call. If it should, declare that with InOut.",
+    )
 
 
 def _values(harness: Harness, trial: Trial) -> Finding:
     mismatch, pattern = trial.mismatch, trial.draw.pattern
     assert mismatch is not None
+    if hidden := _hidden_by_the_tolerance(harness):
+        return hidden
     is_about_an_average = mismatch.is_slight and mismatch.wrong is None
     if harness.baseline is not None and not is_about_an_average and _is_stale(harness, trial):
         return Finding(
@@ -154,7 +137,24 @@ def _values(harness: Harness, trial: Trial) -> Finding:
         return Finding(
             Bug.VALUE_RANGE, f"It is right on ordinary values, but wrong with {ranges}.\n{pattern.hint}\n{advice}"
         )
-    return Finding(Bug.WRONG_GRADIENT if mismatch.output.endswith(GRAD) else Bug.WRONG_RESULT, "")
+    return Finding(plain_bug(mismatch.output), "")
+
+
+def plain_bug(output: str) -> Bug:
+    return Bug.WRONG_GRADIENT if output.endswith(GRAD) else Bug.WRONG_RESULT
+
+
+def _hidden_by_the_tolerance(harness: Harness) -> Finding | None:
+    """The first call may have passed only because the user's tolerance is wide."""
+    if harness.baseline is None or harness.options.tolerance is None:
+        return None
+    judge = Judge(harness.call, dataclasses.replace(harness.options, tolerance=None), harness.first, harness.seed)
+    found = judge.mismatch(harness.first, harness.baseline.outcome.outputs)
+    if found is None or not _is_plainly_wrong(dataclasses.replace(harness.baseline, mismatch=found)):
+        return None
+    return Finding(
+        plain_bug(found.output), f"It is wrong on ordinary values too, but the tolerance hides that: {found.text}"
+    )
 
 
 def _range_of(name: str, values: torch.Tensor) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from devtest.checker.signature.trees import leaves
 from devtest.settings import UsageError
 from devtest.tensors import is_integral
 from devtest.tensors.formats import FLOAT_FORMATS
@@ -62,6 +63,8 @@ class Options:
     verify: Callable[[dict[str, Any], dict[str, torch.Tensor]], Any] | None = None
     special_values: bool = False
     deterministic: bool = False
+    returns: Any = None
+    overwrites_upstream: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.compute_dtype, str) and self.compute_dtype.strip().lower() == TF32:
@@ -73,6 +76,8 @@ class Options:
                 raise UsageError(f"{name} is a function, not {value!r}.")
         for given in self.tolerance.values() if isinstance(self.tolerance, Mapping) else [self.tolerance]:
             _tolerance(given, torch.float32)
+        if not all(isinstance(dtype, torch.dtype | None) for dtype in leaves(self.returns)):
+            raise UsageError(f"returns is a torch.dtype, or a tuple or dict of them by result, not {self.returns!r}.")
 
     def tolerance_for(self, output: str, dtype: torch.dtype) -> Tolerance:
         return _tolerance(self.tolerance.get(output) if isinstance(self.tolerance, Mapping) else self.tolerance, dtype)

@@ -15,6 +15,9 @@ class Bug(enum.StrEnum):
     OUT_OF_BOUNDS_WRITE = "memory bug: out-of-bounds write"
     OUT_OF_BOUNDS_READ = "memory bug: out-of-bounds read"
     OFFSET_OVERFLOW = "memory bug: 32-bit offset"
+    UNDEFINED_READ = "memory bug: read of undefined input"
+    ALIASED_RESULT = "memory bug: result shares memory"
+    WRONG_IN_PLACE = "memory bug: wrong in place"
     CHANGED_INPUT = "memory bug: changed input"
     WORKSPACE_OVERRUN = "memory bug: workspace overrun"
     DIRTY_WORKSPACE = "memory bug: workspace assumed clean"
@@ -33,6 +36,7 @@ class Bug(enum.StrEnum):
     WRONG_RESULT = "wrong result"
     WRONG_GRADIENT = "wrong gradient"
     WRONG_SHAPE = "wrong shape"
+    WRONG_DTYPE = "wrong dtype"
     WRONG_ALGORITHM = "wrong algorithm"
     EXCEPTION = "the operator raised an exception"
     DEVICE_FAULT = "device fault"
@@ -42,6 +46,8 @@ class Bug(enum.StrEnum):
 class Finding:
     bug: Bug
     text: str
+    changed: tuple[str, ...] = ()
+    """The inputs, if it is that they were changed."""
 
 
 class CheckFailure(AssertionError):

@@ -54,7 +54,7 @@ class Declaration:
     def prepare(self, arguments: Any, device: str | torch.device, seed: int) -> Check:
         options = {"reference_device": device, **self.options, "seed": seed}
         check = Checker(self.op, self.reference, device, **options).prepare(arguments)
-        return dataclasses.replace(check, name=self.name or check.name)
+        return dataclasses.replace(check, name=self.name or check.name, call=check.call.flattened())
 
     def check_at(self, sizes: Sizes, device: str | torch.device, dtype: torch.dtype, seed: int) -> Check | None:
         """None if the sizes clash."""

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
-from devtest.checker.call import Call, leaves
+from devtest.checker.call import Call
 from devtest.checker.check import Check
 from devtest.checker.results import Bug, CheckFailure
+from devtest.checker.signature.trees import leaves
 
 Function = Callable[..., Any]
 

@@ -1,9 +1,6 @@
 """The little that a check does to a device, or to torch's global state."""
 
-import contextlib
 import re
-import warnings
-from collections.abc import Iterator
 
 import torch
 
@@ -38,23 +35,3 @@ def is_fault(error: Exception, device: torch.device) -> bool:
             error.add_note(f"By then the device had failed: {summary}")
         return True
     return isinstance(error, torch.AcceleratorError) or bool(_FAULT.search(str(error)))
-
-
-@contextlib.contextmanager
-def poisoned_allocations() -> Iterator[None]:
-    """Makes `torch.empty` give NaN, or the greatest integer, in C++ too. torch ties that to its deterministic mode."""
-    mode, warn_only = (
-        torch.are_deterministic_algorithms_enabled(),
-        torch.is_deterministic_algorithms_warn_only_enabled(),
-    )
-    filling = torch._C._get_deterministic_fill_uninitialized_memory()
-    # The public switch would import the compiler, which takes a second.
-    torch._C._set_deterministic_algorithms(True, warn_only=warn_only or not mode)
-    torch._C._set_deterministic_fill_uninitialized_memory(True)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message="(?s).*eterministic")
-            yield
-    finally:
-        torch._C._set_deterministic_algorithms(mode, warn_only=warn_only)
-        torch._C._set_deterministic_fill_uninitialized_memory(filling)

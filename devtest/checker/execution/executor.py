@@ -1,26 +1,34 @@
 """Runs the operator once on guarded memory, and says what it did."""
 
 import contextlib
+import functools
 import time
 import types
 import unittest
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from devtest.checker.call import Call, Tensors, Unpaired, leaves, results_to_judge
-from devtest.checker.elements import same_bits
+from devtest.checker.call import Call, Tensors, Unjudged, as_tensor
+from devtest.checker.elements import bits_of, same_bits
 from devtest.checker.execution import devices
+from devtest.checker.execution.returned import results_to_judge
+from devtest.checker.memory.aliasing import shared_memory
+from devtest.checker.memory.allocations import Allocations
 from devtest.checker.memory.guarded import Allocator, Guarded, with_guard_bands
 from devtest.checker.memory.layouts import Placement
-from devtest.checker.memory.overwrites import find_overwrite
-from devtest.checker.memory.poison import Fill, poison_bits
+from devtest.checker.memory.overwrites import changed_inputs, find_overwrite
+from devtest.checker.memory.poison import Fill, allocation_bits, poison_bits
 from devtest.checker.memory.recycling import copy_of
 from devtest.checker.results import Finding
+from devtest.checker.specs import BACKWARD, FORWARD, InOut, Input
 
 INSIDE, AROUND = "inside", "around"
+ALLOCATED = "what the operator allocates"
+"""Stands for an argument's name in `Setup.other_fills`."""
+_SALTS = 16
 
 
 Invoke = Callable[[], dict[str, torch.Tensor]]
@@ -32,11 +40,6 @@ Wrapper = Callable[[Invoke, Mapping[str, Guarded]], dict[str, torch.Tensor]]
 
 def plainly(invoke: Invoke, _: Mapping[str, Guarded]) -> dict[str, torch.Tensor]:
     return invoke()
-
-
-def with_poisoned_allocations(invoke: Invoke, _: Mapping[str, Guarded]) -> dict[str, torch.Tensor]:
-    with devices.poisoned_allocations():
-        return invoke()
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,11 @@ class Setup:
     wrapper: Wrapper = plainly
     note: str = ""
     """Words for the allocators or the wrapper."""
+    guards_allocations: bool = True
+    """Whether the tensors that the operator allocates get guard bands and poison."""
+
+    def fill_of(self, name: str, region: str) -> Fill:
+        return self.other_fills.get((name, region), self.fill)
 
     def __str__(self) -> str:
         words = [*(f"{name} {layout}" for name, layout in self.layouts.items()), self.note]
@@ -69,6 +77,25 @@ class Outcome:
     overwrite: Finding | None = None
     """What it did to memory that is not its to write."""
     seconds: float = 0
+    in_backward: bool = False
+    """Whether it was the backward pass that raised."""
+    results: tuple[str, ...] = ()
+    """The outputs that it returned."""
+    numbers: tuple[str, ...] = ()
+    """Those of them that were plain numbers."""
+    aliases: tuple[tuple[str, str], ...] = ()
+    """Each of them with the input or other result whose memory it shares."""
+    poisons: Mapping[str, int] = field(default_factory=dict)
+    """The bits that each output started with, where that was poison."""
+
+
+@dataclass
+class _Progress:
+    """What a call has shown so far, beside its outputs."""
+
+    results: dict[str, Any] = field(default_factory=dict)
+    before_backward: dict[str, torch.Tensor] | None = None
+    """Copies of the arguments that the backward pass may overwrite, once it has begun."""
 
 
 def _run_named(label: str, work: Callable[[], Any]) -> Any:
@@ -77,12 +104,25 @@ def _run_named(label: str, work: Callable[[], Any]) -> Any:
     return types.FunctionType(code, {})(work)
 
 
-def _is_in(tensor: torch.Tensor, given: Any) -> bool:
-    """Whether it lies in the memory of an argument, which is the caller's to overwrite."""
-    if type(given) not in (torch.Tensor, torch.nn.Parameter) or given.layout != torch.strided:
-        return False
-    memory = given.untyped_storage()
-    return tensor.data_ptr() - memory.data_ptr() in range(memory.nbytes())
+def _is_in(tensor: torch.Tensor, memory: torch.Tensor) -> bool:
+    return tensor.data_ptr() - memory.data_ptr() in range(memory.nbytes)
+
+
+def _graph_leaves(outputs: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    """The tensors that a backward pass from these would give a gradient."""
+    seen: set[Any] = set()
+    waiting: list[Any] = [output.grad_fn for output in outputs]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [parent for parent, _ in node.next_functions]
+    return [node.variable for node in seen if type(node).__name__ == "AccumulateGrad"]
+
+
+def _is_kept(spec: Any, in_backward: bool) -> bool:
+    """Whether it must keep its values until the end of that pass."""
+    free_from = (FORWARD, BACKWARD) if in_backward else (FORWARD,)
+    return isinstance(spec, Input) and not isinstance(spec, InOut) and spec.overwritten_in not in free_from
 
 
 def _still_holds(tensor: torch.Tensor, values: torch.Tensor) -> bool:
@@ -99,20 +139,39 @@ class Executor:
         self._salts = {name: index for index, name in enumerate(call.specs)}
         # Plain runs share their addresses, which shows a result cached by pointer. The others show a stale pointer.
         self._plain = {name: self._allocate(name, Setup()) for name in call.specs}
-        self._first_results: dict[str, tuple[torch.Tensor, torch.Tensor]] | None = None
+        self._allocations = Allocations(call.device)
+        self.first_results: dict[str, tuple[torch.Tensor, torch.Tensor]] | None = None
         """Each tensor that the first run made, and a copy of it."""
+        self.graph_leaves: list[torch.Tensor] = []
+        """Those of the first run's autograd graph."""
+        self.resizes = False
+        """Whether the operator grows a tensor that it has allocated, which then can have no guard bands."""
 
     def _allocate(self, name: str, setup: Setup) -> Guarded:
         spec = self._call.specs[name]
         placement = self.placement(name, setup.layouts.get(name, spec.plain_layout))
-        return Guarded(placement, spec.dtype, self._call.device, setup.allocators.get(name, with_guard_bands))
+        device = getattr(spec, "device", None) or self._call.device
+        return Guarded(placement, spec.dtype, device, setup.allocators.get(name, with_guard_bands))
 
     def placement(self, name: str, layout: str) -> Placement:
         return self._call.specs[name].placement(layout, self._salts[name])
 
     def poison(self, name: str, region: str, setup: Setup) -> int:
-        fill = setup.other_fills.get((name, region), setup.fill)
-        return poison_bits(self._call.specs[name], fill, self._salts[name])
+        return poison_bits(self._call.specs[name], setup.fill_of(name, region), self._salts[name])
+
+    def _allocation_poison(self, setup: Setup, dtype: torch.dtype, number: int) -> tuple[int, int]:
+        taken = min(len(self._salts), _SALTS // 2)
+        salt = taken + number % (_SALTS - taken)
+        inside, around = (allocation_bits(dtype, setup.fill_of(ALLOCATED, x), salt) for x in (INSIDE, AROUND))
+        return inside, around
+
+    def _with_poison(self, inputs: Tensors, setup: Setup) -> dict[str, torch.Tensor]:
+        """The values that the operator gets: poison where they are not defined."""
+        loaded = dict(inputs)
+        for name, undefined in self._call.undefined.items():
+            loaded[name] = copy_of(inputs[name])
+            bits_of(loaded[name]).masked_fill_(undefined, self.poison(name, INSIDE, setup))
+        return loaded
 
     def _load(self, inputs: Tensors, setup: Setup) -> dict[str, Guarded]:
         buffers = self._plain | {name: self._allocate(name, setup) for name in {**setup.layouts, **setup.allocators}}
@@ -123,58 +182,104 @@ class Executor:
                 buffer.remember()
         return buffers
 
-    def _arguments(self, tensors: Tensors) -> dict[str, Any]:
-        forced = {name: None if spec.chosen else spec.name for name, spec in self._call.algorithms.items()}
-        given = {**tensors, **forced}
-        return {name: given.get(name, value) for name, value in self._call.arguments.items()}
+    def _tensors(self, buffers: Mapping[str, Guarded]) -> dict[str, torch.Tensor]:
+        tensors = {name: buffer.tensor() for name, buffer in buffers.items()}
+        return tensors | {name: spec.dressed(tensors[name]) for name, spec in self._call.given.items()}
+
+    def tensors(self, inputs: Tensors) -> dict[str, torch.Tensor]:
+        """Those of a plain run, for `Call.bound`."""
+        return self._tensors(self._load(self._with_poison(inputs, Setup()), Setup()))
 
     def arguments(self, inputs: Tensors) -> dict[str, Any]:
-        """What the operator gets in a plain run."""
-        return self._arguments({name: buffer.tensor() for name, buffer in self._load(inputs, Setup()).items()})
+        """What the operator gets in a plain run, by name."""
+        values = self._call.values(self.tensors(inputs))
+        return values if self._call.takes_flat else self._call.signature.nested(values)
 
     def run(self, inputs: Tensors, setup: Setup, label: str) -> Outcome:
-        call, buffers = self._call, self._load(inputs, setup)
-        tensors = {name: buffer.tensor() for name, buffer in buffers.items()}
+        call, loaded = self._call, self._with_poison(inputs, setup)
+        buffers, progress = self._load(loaded, setup), _Progress()
+        tensors = self._tensors(buffers)
+        invoke = functools.partial(self._invoke, tensors, setup, progress)
+        self._allocations.start_run()
         # Waiting on both sides keeps a launch on the wrong stream from showing in any run but the delayed one.
         devices.synchronize(call.device)
         start = time.perf_counter()
         try:
-            produced = _run_named(
-                f"devtest check with {label}, {setup}", lambda: setup.wrapper(lambda: self._invoke(tensors), buffers)
-            )
+            produced = _run_named(f"devtest check with {label}, {setup}", lambda: setup.wrapper(invoke, buffers))
             devices.synchronize(call.device)
-        except (unittest.SkipTest, Unpaired):
+        except (unittest.SkipTest, Unjudged):
             raise
         except Exception as error:
             if devices.is_fault(error, call.device):
                 return Outcome(error=error, is_fault=True)
-            return Outcome(error=error, overwrite=find_overwrite(call.specs, buffers, tensors, inputs))
+            if "not resizable" in str(error) and self._allocations.has_bands:
+                self._allocations.has_bands, self.resizes = False, True
+                return self.run(inputs, setup, label)
+            overwrite = self._overwrite(buffers, tensors, loaded, {}, progress)
+            return Outcome(error=error, overwrite=overwrite, in_backward=progress.before_backward is not None)
         seconds = time.perf_counter() - start
-        # A result may be a view of an argument or a buffer that the operator reuses, so it is copied.
-        outputs = {
-            name: copy_of(buffers[name].tensor() if name in buffers else tensor, device=call.data_device)
-            for name, tensor in produced.items()
-        }
-        if self._first_results is None:
-            given = [*(buffer.memory for buffer in buffers.values()), *leaves(call.plain)]
-            made = {name: tensor for name, tensor in produced.items() if not any(_is_in(tensor, x) for x in given)}
-            self._first_results = {name: (tensor.detach(), outputs[name]) for name, tensor in made.items()}
-        differentiable = tuple(name for name, tensor in produced.items() if tensor.requires_grad)
-        overwrite = find_overwrite(call.specs, buffers, tensors, inputs)
-        return Outcome(outputs, differentiable, overwrite=overwrite, seconds=seconds)
+        outputs = self._copies(produced, buffers, progress)
+        for name in call.undefined.keys() & outputs.keys():
+            # Poison that is left as it was stands for the value that the reference got in its place.
+            is_left = call.undefined[name] & (bits_of(outputs[name]) == bits_of(loaded[name]))
+            bits_of(outputs[name]).copy_(bits_of(inputs[name]).where(is_left, bits_of(outputs[name])))
+        if self.first_results is None:
+            made = {name: x for name, x in produced.items() if not any(_is_in(x, y.memory) for y in buffers.values())}
+            self.first_results = {name: (tensor.detach(), outputs[name]) for name, tensor in made.items()}
+        kept = {name: tensors[name] for name, spec in call.inputs.items() if _is_kept(spec, in_backward=False)}
+        poisons = {name: self.poison(name, INSIDE, setup) for name in call.written if name not in inputs}
+        poisons |= {name: x for name in produced if (x := self._allocations.poison_in(produced[name])) is not None}
+        return Outcome(
+            outputs,
+            differentiable=tuple(name for name, tensor in produced.items() if tensor.requires_grad),
+            seconds=seconds,
+            results=tuple(progress.results),
+            numbers=tuple(name for name, result in progress.results.items() if not hasattr(result, "dtype")),
+            aliases=tuple(shared_memory(progress.results, kept)),
+            poisons=poisons,
+            overwrite=self._overwrite(buffers, tensors, loaded, produced, progress),
+        )
+
+    def _copies(
+        self, produced: Tensors, buffers: Mapping[str, Guarded], progress: _Progress
+    ) -> dict[str, torch.Tensor]:
+        """A result may be a view of an argument, or a buffer that the operator reuses."""
+        held = {name: buffers[name].tensor() for name in produced if name in buffers} | (progress.before_backward or {})
+        return {name: copy_of(held.get(name, x), device=self._call.data_device) for name, x in produced.items()}
+
+    def _overwrite(
+        self, buffers: Mapping[str, Guarded], tensors: Tensors, loaded: Tensors, produced: Tensors, progress: _Progress
+    ) -> Finding | None:
+        specs, copies = self._call.specs, progress.before_backward
+        read_only = {name: x for name, x in loaded.items() if _is_kept(specs[name], in_backward=copies is not None)}
+        early = [name for name, x in (copies or {}).items() if _is_kept(specs[name], in_backward=False)]
+        early = [name for name in early if not same_bits((copies or {})[name].to(loaded[name].device), loaded[name])]
+        found = find_overwrite(specs, buffers, tensors, read_only) or self._allocations.find_overwrite(produced)
+        return found or (changed_inputs(specs, early) if early else None)
 
     def overwritten_results(self) -> list[str]:
         """Those of the first run that later runs have changed."""
-        return [name for name, pair in (self._first_results or {}).items() if not _still_holds(*pair)]
+        return [name for name, pair in (self.first_results or {}).items() if not _still_holds(*pair)]
 
-    def _invoke(self, tensors: Tensors) -> dict[str, torch.Tensor]:
-        call = self._call
+    def _invoke(self, tensors: Tensors, setup: Setup, progress: _Progress) -> dict[str, torch.Tensor]:
+        call, poison = self._call, functools.partial(self._allocation_poison, setup)
+        guarding = self._allocations.guarding if setup.guards_allocations else contextlib.nullcontext
         with torch.enable_grad() if call.differentiated else contextlib.nullcontext():
             sources = {name: self._source(name, tensors[name]) for name in call.differentiated}
-            returned = results_to_judge(call.op(**self._arguments(tensors)), tensors, call, self._result_count)
-            outputs = {name: tensors[name] for name in call.written}
-            outputs.update(zip(call.result_names(len(returned)), returned, strict=True))
-            return outputs | call.backward(outputs, tensors, sources) if call.upstream else outputs
+            with call.bound(tensors) as (args, kwargs):
+                with guarding(poison):
+                    returned = call.op(*args, **kwargs)
+                progress.results = results_to_judge(returned, tensors, call, self._result_count)
+                outputs = {name: tensors[name] for name in call.written}
+                outputs |= {name: x for name, each in progress.results.items() if (x := as_tensor(each)) is not None}
+                if self.first_results is None and call.differentiated:
+                    self.graph_leaves = _graph_leaves(outputs.values())
+                if not call.upstream:
+                    return outputs
+                scratch = [name for name, spec in call.inputs.items() if spec.overwritten_in == BACKWARD]
+                progress.before_backward = {name: copy_of(tensors[name]) for name in scratch}
+                with guarding(poison):
+                    return outputs | call.backward(outputs, tensors, sources)
 
     def _source(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         if name not in self._call.written:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from devtest.checker.call import Call
 from devtest.checker.specs import Input
 from devtest.settings import UsageError
 
@@ -23,12 +24,11 @@ def as_input(given: Any, spec: Input, source: str) -> torch.Tensor:
 def constrained(
     constraint: Callable[[dict[str, Any]], Any],
     values: Mapping[str, torch.Tensor],
-    specs: Mapping[str, Input],
-    plain: Mapping[str, Any],
-    device: torch.device,
+    call: Call,
 ) -> dict[str, torch.Tensor]:
-    copies = {name: tensor.to(device, copy=True) for name, tensor in values.items()}
-    arguments = {**plain, **copies}
+    specs, plain = call.inputs, call.plain
+    copies = {name: tensor.to(call.reference_device, copy=True) for name, tensor in values.items()}
+    arguments = call.signature.by_name({**plain, **copies})
     try:
         returned = constraint(arguments)
     except Exception as error:
@@ -43,8 +43,9 @@ def constrained(
             "constraint must change its dict of arguments in place, or return a dict of new values, "
             f"but it returned a {type(returned).__name__}."
         )
+    arguments = copies | call.signature.flattened(arguments)
     for name, value in arguments.items():
-        if name not in specs and (name not in plain or value is not plain[name]):
+        if name not in specs and value is not None and (name not in plain or value is not plain[name]):
             raise UsageError(f"constraint may set the inputs ({', '.join(specs)}), but it set {name!r}.")
     return {
         name: as_input(arguments[name], spec, f"after the constraint, {name}").to(values[name].device)

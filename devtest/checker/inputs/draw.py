@@ -1,6 +1,9 @@
 """One set of inputs, and what the reference makes of them."""
 
-from collections.abc import Mapping
+import contextlib
+import re
+import traceback
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -13,6 +16,7 @@ from devtest.checker.inputs.sampling import Sampler
 from devtest.settings import UsageError
 
 _MOST_KEPT_BYTES = 2**20
+_ABOUT_FORM = re.compile("dtype|scalar type|device|shape|size of tensor|dimension out of range", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,27 +46,55 @@ def make_draw(call: Call, sampler: Sampler, pattern: Pattern, number: int) -> Dr
     """Raises `ReferenceFailed` if the reference does."""
     inputs = sampler.inputs(pattern, number)
     inputs |= {name: sampler.one(name, spec, patterns.ORDINARY, number) for name, spec in call.upstream.items()}
+    return draw_from(call, inputs, pattern, number)
+
+
+def with_updates(call: Call, inputs: Tensors) -> Call:
+    """Finds out which of the given tensors the reference changes in place."""
+    with _blaming_the_reference(call, patterns.ORDINARY):
+        return call.with_updates({name: widened(tensor, call.reference_device) for name, tensor in inputs.items()})
+
+
+def draw_from(call: Call, inputs: Tensors, pattern: Pattern, number: int) -> Draw:
     is_on_host = call.reference_device.type == "cpu"
     is_kept = is_on_host or sum(x.nbytes for x in inputs.values()) <= _MOST_KEPT_BYTES
     host = {name: x.to("cpu", non_blocking=not is_on_host) for name, x in inputs.items()} if is_kept else None
     given = host if is_on_host and host else inputs
-    try:
+    with _blaming_the_reference(call, pattern):
         expected = call.expected({name: widened(tensor, call.reference_device) for name, tensor in given.items()})
-    except UsageError:
-        raise
-    except Exception as error:
-        raise ReferenceFailed(
-            f"the reference raised {type(error).__name__} on {pattern.description}: {error}\n"
-            f"It gets {', '.join([*call.inputs, *call.plain]) or 'nothing'} by keyword, with tensors on "
-            f"{call.reference_device} in float64 or int64. Say which inputs"
-            " are valid with low=, high=, dist= or constraint=."
-        ) from error
     for name, spec in call.written.items():
         if (answer := expected.get(name)) is not None and answer.shape != spec.shape:
             if answer.numel() != 1 or any(size != 1 for size in spec.shape):
                 raise UsageError(f"the reference gives {name} the shape {tuple(answer.shape)}, but it is {spec!r}.")
             expected[name] = answer.reshape(spec.shape)
     return Draw(pattern, number, inputs, expected, host)
+
+
+@contextlib.contextmanager
+def _blaming_the_reference(call: Call, pattern: Pattern) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        text = f"the reference raised {type(error).__name__} on {pattern.description}: {error}"
+        raise ReferenceFailed(f"{text}\n{_advice(call, error)}".strip()) from error
+
+
+def _advice(call: Call, error: Exception) -> str:
+    names = list(call.signature.nested(dict.fromkeys([*call.inputs, *call.plain])))
+    by_position = [name for name in list(call.signature.templates)[: call.signature.positional] if name in names]
+    ways = {"position": by_position, "keyword": names[len(by_position) :]}
+    given = " and ".join(f"{', '.join(some)} by {way}" for way, some in ways.items() if some) or "no arguments"
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    if isinstance(error, TypeError) and frame.f_globals.get("__name__", "").startswith("devtest."):
+        return f"It gets {given}. It gets no Output, Workspace or Algorithm."
+    if isinstance(error, NameError | ImportError):
+        return ""
+    advice = f"It gets {given}, with tensors on {call.reference_device} in float64 or int64."
+    if isinstance(error, TypeError | AttributeError | NotImplementedError) or _ABOUT_FORM.search(str(error)):
+        return advice
+    return f"{advice} Say which inputs are valid with low=, high=, dist= or constraint=."
 
 
 class ReferenceFailed(UsageError):

@@ -66,7 +66,7 @@ class Sampler:
         if self._constraint is None:
             return values
         with _seeded(generator_for(self._device, self._seed, number).initial_seed(), self._device):
-            return constrained(self._constraint, values, specs, call.plain, call.reference_device)
+            return constrained(self._constraint, values, call)
 
     def one(self, name: str, spec: Input, pattern: Pattern, number: int) -> torch.Tensor:
         if name in self._given:

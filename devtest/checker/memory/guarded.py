@@ -20,6 +20,20 @@ class Stray:
     count: int
     where: str
 
+    def amount(self, unit: str) -> str:
+        return f"{self.count} {unit}{'s' if self.count > 1 else ''}"
+
+
+def find_stray(changed: torch.Tensor, parts: int, start: int, extent: int) -> Stray:
+    """`changed` is a mask of `parts` cells for each element. The tensor lies `start` elements into it."""
+    hits = (changed.nonzero() // parts - start).unique()
+    first, last = int(hits[0]), int(hits[-1])
+    if last >= extent:
+        return Stray(len(hits), f"up to {last - extent + 1} past its end")
+    if first < 0:
+        return Stray(len(hits), f"up to {-first} before its start")
+    return Stray(len(hits), f"between its elements, the first at offset {first}")
+
 
 def _all_equal(parts: Sequence[torch.Tensor], bits: int) -> bool:
     """It waits for the device once."""
@@ -34,8 +48,12 @@ All the rest of the memory is poisoned and watched. It may be nothing, but the w
 """
 
 
+def band_for(size: int) -> int:
+    return min(max(2 * size, _LEAST_BAND), _GREATEST_BAND) // _ALIGNMENT * _ALIGNMENT
+
+
 def with_guard_bands(size: int, device: torch.device) -> tuple[torch.Tensor, int]:
-    band = min(max(2 * size, _LEAST_BAND), _GREATEST_BAND) // _ALIGNMENT * _ALIGNMENT
+    band = band_for(size)
     total = [2 * band + size + -size % _ALIGNMENT + _ALIGNMENT]
     memory = empty(total, torch.uint8, device)
     return memory, band + -memory.data_ptr() % _ALIGNMENT
@@ -58,8 +76,7 @@ class Guarded:
         self._around = 0
         self._as_loaded: torch.Tensor | None = None
         self._view = self.tensor()
-        # Of the elements that share an address, one is written.
-        self._distinct = tuple(slice(None) if step else slice(1) for step in placement.strides)
+        self._distinct = placement.distinct
 
     def tensor(self) -> torch.Tensor:
         """A new tensor each time, and no view, so that autograd treats it as any other."""
@@ -102,10 +119,4 @@ class Guarded:
         if _all_equal([self._cells] if self._has_gaps else self._bands, self._around):
             return None
         bits_of(self._view[self._distinct]).fill_(self._around)
-        hits = ((self._cells != self._around).nonzero() // self._parts - self._start).unique()
-        first, last, extent = int(hits[0]), int(hits[-1]), self.placement.extent
-        if last >= extent:
-            return Stray(len(hits), f"up to {last - extent + 1} past its end")
-        if first < 0:
-            return Stray(len(hits), f"up to {-first} before its start")
-        return Stray(len(hits), f"between its elements, the first at offset {first}")
+        return find_stray(self._cells != self._around, self._parts, self._start, self.placement.extent)

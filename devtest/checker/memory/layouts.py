@@ -10,6 +10,8 @@ CONTIGUOUS = "contiguous"
 MISALIGNED = "misaligned"
 AS_GIVEN = "as_given"
 UNUSUAL = ("strided", "transposed", "padded", "channels_last", MISALIGNED)
+EXPANDED = {"expanded": slice(None), "expanded along its last axis": slice(-1, None), "expanded along axis 0": slice(1)}
+"""The axes that have a stride of 0, as in the gradient from `sum()`, `sum(-1)` and `sum(0)`."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,11 @@ class Placement:
     def extent(self) -> int:
         """Elements from the first to the last, gaps included."""
         return self.count and 1 + sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def distinct(self) -> tuple[slice, ...]:
+        """An index that takes one of the elements that share an address."""
+        return tuple(slice(None) if step else slice(1) for step in self.strides)
 
     @property
     def addresses(self) -> tuple[int, ...]:
@@ -48,6 +55,8 @@ def parse_layouts(names: str | Iterable[str]) -> tuple[str, ...]:
 def place(shape: tuple[int, ...], layout: str, salt: int = 0) -> Placement:
     """`salt` varies the gaps, so that a kernel cannot use one argument's strides for another."""
     order = list(range(len(shape)))
+    if layout in EXPANDED:
+        return Placement(shape, _strides(shape, [axis for axis in order if axis not in order[EXPANDED[layout]]], 1, 0))
     if layout == "transposed":
         order[-2:] = reversed(order[-2:])
     elif layout == "channels_last" and len(shape) > 2:

@@ -1,29 +1,45 @@
 """What an operator did to memory that is not its to write."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 
-from devtest.checker.call import Tensors
+from devtest.checker.call import UPSTREAM, Tensors
 from devtest.checker.memory.guarded import Guarded
 from devtest.checker.results import Bug, Finding
-from devtest.checker.specs import InOut, Output, TensorSpec, Workspace
+from devtest.checker.specs import Given, InOut, Output, TensorSpec, Workspace
 
 
 def _odd_byte(mask: torch.Tensor, spec: TensorSpec) -> int | None:
     """Some of torch's operators take such a byte for true, and others add it up."""
     cells = mask.view(torch.uint8)
-    cells = cells if (defined := getattr(spec, "defined", None)) is None else cells[defined.to(cells.device)]
+    cells = cells if spec.defined is None else cells[spec.defined.to(cells.device)]
     return top if cells.numel() and (top := int(cells.max())) > 1 else None
 
 
+def changed_inputs(specs: Mapping[str, TensorSpec], names: Sequence[str], in_backward: bool = False) -> Finding:
+    """With the advice that fits the first of them."""
+    spec, who = specs[names[0]], "operator"
+    if names[0].startswith(UPSTREAM):
+        who, advice = "backward pass", "Other nodes of a graph may share it. If it may, pass overwrites_upstream=True."
+    elif in_backward:
+        who, advice = "backward pass", 'If it may, declare that with overwritten_in="backward".'
+    elif isinstance(spec, Given):
+        advice = (
+            "The reference leaves its own copy as it was. Make it change that alike, or declare the tensor: "
+            'InOut.of(tensor), or Input.of(tensor, overwritten_in="forward") for scratch memory.'
+        )
+    else:
+        advice = 'If it may, declare that with InOut, or with overwritten_in="forward" for scratch memory.'
+    return Finding(Bug.CHANGED_INPUT, f"The {who} changed {' and '.join(names)}. {advice}", tuple(names))
+
+
 def find_overwrite(
-    specs: Mapping[str, TensorSpec], buffers: Mapping[str, Guarded], given: Tensors, inputs: Tensors
+    specs: Mapping[str, TensorSpec], buffers: Mapping[str, Guarded], given: Tensors, read_only: Tensors
 ) -> Finding | None:
-    """`given` are the tensors that the operator got, and `inputs` the values in them. This overwrites the buffers."""
+    """`given` are the operator's tensors, and `read_only` the values that some must keep. This spoils the buffers."""
     untouched = {name for name, buffer in buffers.items() if buffer.is_as_loaded()}
-    read_only = [name for name in inputs if not isinstance(specs[name], InOut) and name not in untouched]
-    changed = [name for name in read_only if not buffers[name].holds(inputs[name])]
+    changed = [name for name, values in read_only.items() if name not in untouched and not buffers[name].holds(values)]
     for name, buffer in buffers.items():
         if not buffer.is_seen_as(given[name]):
             shapes = f"{buffer.placement.shape} and is now {tuple(given[name].shape)}"
@@ -33,10 +49,7 @@ def find_overwrite(
             return Finding(Bug.WRONG_RESULT, f"The operator wrote the byte {byte} to {name}, but a bool is 0 or 1.")
         if name not in untouched and (stray := buffer.stray_writes()):
             is_workspace = isinstance(specs[name], Workspace)
-            amount = f"{stray.count} {'byte' if is_workspace else 'element'}{'s' if stray.count > 1 else ''}"
+            amount = stray.amount("byte" if is_workspace else "element")
             bug = Bug.WORKSPACE_OVERRUN if is_workspace else Bug.OUT_OF_BOUNDS_WRITE
             return Finding(bug, f"The operator wrote {amount} outside {name}, {stray.where}.")
-    if changed:
-        text = f"The operator changed {' and '.join(changed)}. If it may, declare that with InOut."
-        return Finding(Bug.CHANGED_INPUT, text)
-    return None
+    return changed_inputs(specs, changed) if changed else None

@@ -7,7 +7,7 @@ import math
 import torch
 
 from devtest.checker.elements import bits_of
-from devtest.checker.specs import Input, TensorSpec, Workspace
+from devtest.checker.specs import Input, Output, TensorSpec, Workspace
 from devtest.tensors import is_integral
 from devtest.tensors.formats import FLOAT_FORMATS, integer_range
 
@@ -20,18 +20,22 @@ class Fill(enum.Enum):
     LOW = "a huge negative value"
     MODEST = "a modest value"
     ZERO = "zero"
+    ONES = "all bits set"
+    """Integers may hold packed floats. The byte 255 is NaN as a scale of the MX formats, and in float8_e4m3fn."""
 
 
 POISONS = (Fill.NAN, Fill.HIGH, Fill.LOW, Fill.MODEST)
 
 # Bytes that read as the fill in every float format at once.
-_WORKSPACE_BYTES = {Fill.NAN: -1, Fill.HIGH: 0x7B, Fill.LOW: -5, Fill.MODEST: 0x3F, Fill.ZERO: 0}
+_WORKSPACE_BYTES = {Fill.NAN: -1, Fill.HIGH: 0x7B, Fill.LOW: -5, Fill.MODEST: 0x3F, Fill.ZERO: 0, Fill.ONES: -1}
 
 
 def poison_bits(spec: TensorSpec, fill: Fill, salt: int) -> int:
     """`salt` gives each argument its own bits, so that a copy from one guard band to another shows."""
     if isinstance(spec, Workspace) or fill is Fill.ZERO:
         return _WORKSPACE_BYTES[fill]
+    if fill is Fill.ONES:
+        return 1 if spec.dtype == torch.bool else -1
     if not is_integral(spec.dtype):
         return _float_bits(spec.dtype.to_real(), fill, salt % 16)
     held = integer_range(spec.dtype)
@@ -47,11 +51,17 @@ def poison_bits(spec: TensorSpec, fill: Fill, salt: int) -> int:
     return (value + half) % (2 * half) - half
 
 
+@functools.cache
+def allocation_bits(dtype: torch.dtype, fill: Fill, salt: int) -> int:
+    """For a tensor that the operator allocates."""
+    return poison_bits(Output((), dtype), fill, salt)
+
+
 def _index_span(spec: TensorSpec) -> tuple[int, int] | None:
     if not isinstance(spec, Input):
         return None
     if spec.data is not None and spec.data.numel():
-        return int(spec.data.long().min()), int(spec.data.long().max()) + 1
+        return spec.data_span
     if spec.high is not None and math.isfinite(spec.high):
         return math.ceil(max(spec.range[0], -abs(spec.high))), math.ceil(spec.high)
     return None

@@ -3,29 +3,35 @@
 from collections.abc import Iterable
 
 from devtest.checker.probes import (
-    algorithms,
-    all_runs,
     determinism,
-    first_call,
+    empty,
+    expanded_gradients,
+    in_place,
     kept_results,
     layouts,
+    parameters,
     poisons,
     precision,
     streams,
     values,
 )
+from devtest.checker.probes.required import algorithms, all_runs, first_call
 from devtest.checker.session import Probe
 from devtest.settings import unknown
 
 DEFAULT_PROBES = (
     values.PROBE,
+    parameters.PROBE,
     kept_results.PROBE,
     # Before the layouts, whose extra copies would race with a launch on the wrong stream and take the blame.
     streams.PROBE,
     precision.PROBE,
     layouts.PROBE,
+    expanded_gradients.PROBE,
     poisons.PROBE,
+    in_place.PROBE,
     determinism.PROBE,
+    empty.PROBE,
 )
 
 

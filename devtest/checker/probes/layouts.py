@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Mapping
 
+import torch
+
 from devtest.checker import diagnosis
 from devtest.checker.call import are_small
 from devtest.checker.execution.executor import Setup
@@ -12,6 +14,7 @@ from devtest.checker.memory.poison import Fill
 from devtest.checker.results import Bug, Finding, Refusal
 from devtest.checker.session import Probe, Session
 from devtest.checker.specs import Input, TensorSpec
+from devtest.tensors import is_integral
 
 
 def _other_layouts(spec: TensorSpec) -> list[str]:
@@ -66,16 +69,24 @@ def _try(session: Session, layouts: Mapping[str, str]) -> None:
         # Alone, each either shows whose bug it is, or cannot hide behind another's refusal.
         for name, layout in layouts.items():
             _try(session, {name: layout})
-    if not trial.is_refused or all(session.call.specs[name].layouts for name in layouts):
-        session.accept(trial, _diagnose)
+    must_work = all(session.call.specs[name].layouts for name in layouts)
+    if not trial.is_refused or must_work or _objects_to_values(session.harness, trial):
+        session.accept(trial, diagnose)
     elif len(layouts) == 1:
         ((name, layout),) = layouts.items()
         session.refusals.append(Refusal(name, layout, f"{type(error).__name__}: {error}".splitlines()[0]))
 
 
-def _diagnose(harness: Harness, trial: Trial) -> Finding:
+def _objects_to_values(harness: Harness, trial: Trial) -> bool:
+    """A refusal depends on the layout alone. A check of the operator's own result passes once all memory is zero."""
+    zeros = {name: x if is_integral(x.dtype) else torch.zeros_like(x) for name, x in trial.draw.inputs.items()}
+    return harness.executor.run(zeros, dataclasses.replace(trial.setup, fill=Fill.ZERO), "all zeros").error is None
+
+
+def diagnose(harness: Harness, trial: Trial) -> Finding:
+    """For a run that has failed in unusual layouts."""
     if trial.outcome.error is None:
-        if found := diagnosis.unwritten_result(harness, trial):
+        if not trial.outcome.overwrite and (found := diagnosis.evident(trial)):
             return found
         fails_anyway = harness.trial(trial.draw, Setup(trial.setup.fill)).failed
         return diagnosis.diagnose(harness, trial) if fails_anyway else _wrong_in_layout(harness, trial)
@@ -83,7 +94,12 @@ def _diagnose(harness: Harness, trial: Trial) -> Finding:
     if found.bug is Bug.DEVICE_FAULT and MISALIGNED in trial.setup.layouts.values() and "misaligned" in found.text:
         return Finding(Bug.ASSUMED_ALIGNMENT, found.text)
     if found.bug is Bug.EXCEPTION:
-        note = "A layout that layouts= names must work, and this kind of error is no refusal of any other."
+        if trial.outcome.in_backward:
+            note = "No caller can choose the layouts that a backward pass gets, so it must take them all."
+        elif all(harness.call.specs[name].layouts for name in trial.setup.layouts):
+            note = "A layout that layouts= names must work."
+        else:
+            note = "This is no refusal of the layout: it is a mistake, or a failed check of values."
         return Finding(found.bug, f"{found.text}\n{note}")
     return found
 
@@ -94,6 +110,8 @@ def _wrong_in_layout(harness: Harness, trial: Trial) -> Finding:
     if trial.outcome.overwrite and trial.mismatch:
         symptom += f"\n{trial.outcome.overwrite.text}"
     advice = 'Handle that, or refuse it by raising, or leave it out with layouts=["contiguous"].'
+    if layouts.keys() <= harness.call.upstream.keys():
+        advice = "autograd passes any layout, so handle it, or call .contiguous() on the gradient."
     if set(layouts.values()) == {MISALIGNED}:
         where = f"It is wrong when {' and '.join(layouts)} starts one element past an aligned address."
         return Finding(Bug.ASSUMED_ALIGNMENT, f"{symptom}\n{where} {advice}")

@@ -1,12 +1,14 @@
 """One output beside its expected values, and the words for how it is wrong."""
 
-import math
+import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from devtest.checker.results import Bug
+from devtest.compare.patterns import find_pattern
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,6 @@ def _number(value: torch.Tensor) -> str:
     return str(item) if isinstance(item, int) else f"{item:.8g}"
 
 
-def _span(low: int, high: int, size: int) -> str:
-    return str(low) if low == high else ":" if (low, high) == (0, size - 1) else f"{low}:{high + 1}"
-
-
 def describe_elements(
     name: str, actual: torch.Tensor, expected: torch.Tensor, wrong: torch.Tensor, worst: int, allowed: float
 ) -> str:
@@ -57,15 +55,19 @@ def describe_elements(
     shape, got, wanted = tuple(actual.shape), actual.view(-1)[worst], expected.view(-1)[worst]
     at = f"{name}[{', '.join(map(str, np.unravel_index(worst, shape)))}]" if shape else name
     margin = f" ± {allowed:.2g}" if allowed else ""
-    lines = [f"{at} is {_number(got)}, but should be {_number(wanted)}{margin}."]
-    if actual.numel() > 1:
-        axes = ((wrong // math.prod(shape[axis + 1 :]) % size, size) for axis, size in enumerate(shape))
-        spans = [_span(int(axis.min()), int(axis.max()), size) for axis, size in axes]
-        where = f", all in {name}[{', '.join(spans)}]" if set(spans) != {":"} and len(wrong) > 1 else ""
-        lines.append(
-            f"{len(wrong)} of its {actual.numel()} elements {'is' if len(wrong) == 1 else 'are'} wrong{where}."
-        )
-    return "\n".join(lines)
+    return f"{at} is {_number(got)}, but should be {_number(wanted)}{margin}."
+
+
+def with_places(found: Mismatch, outputs: Mapping[str, torch.Tensor]) -> Mismatch:
+    """Adds how many elements are wrong, and where they lie, in the words of `assert_close`."""
+    if found.wrong is None or (total := outputs[found.output].numel()) == 1:
+        return found
+    count, mask = len(found.wrong), torch.zeros(total, dtype=torch.bool, device=found.wrong.device)
+    mask[found.wrong] = True
+    where = find_pattern(mask.view(outputs[found.output].shape).cpu().numpy()) if count < total else None
+    line = f"{count} of its {total} elements {'is' if count == 1 else 'are'} wrong{f', {where}' if where else ''}."
+    first, *rest = found.text.split("\n")
+    return dataclasses.replace(found, text="\n".join([first, line, *rest]))
 
 
 def elementwise(

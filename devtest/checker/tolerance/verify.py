@@ -11,7 +11,8 @@ from devtest.checker.inputs.draw import Draw
 
 
 def objection(verify: Callable[..., Any], call: Call, draw: Draw, outputs: Tensors) -> str | None:
-    inputs = {name: widened(draw.inputs[name], call.reference_device) for name in call.inputs} | call.plain
+    tensors = call.for_reference({name: widened(draw.inputs[name], call.reference_device) for name in call.inputs})
+    inputs = call.signature.by_name(tensors | call.plain)
     try:
         verdict = verify(inputs, {name: widened(values, call.reference_device) for name, values in outputs.items()})
     # A wrong index, used to look something up, raises more than AssertionError.

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from devtest.checker.call import Call, leaves
+from devtest.checker.call import Call
+from devtest.checker.signature.trees import leaves
 from devtest.operators import wrapping
 from devtest.operators.declaration import Declaration
 from devtest.operators.tester import IMPRECISE, Aspect, Tester

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from devtest.checker.call import Call, leaves
+from devtest.checker.call import Call
 from devtest.checker.check import Check
 from devtest.checker.results import Bug, CheckFailure
+from devtest.checker.signature.trees import leaves
 from devtest.operators import wrapping
 from devtest.operators.declaration import Declaration
 from devtest.operators.tester import IMPRECISE, Aspect, Tester

@@ -10,11 +10,12 @@ from torch._library.custom_ops import CustomOpDef
 from torch._subclasses.fake_tensor import DynamicOutputShapeException, FakeTensorMode, UnsupportedOperatorException
 from torch.utils import _pytree as pytree
 
-from devtest.checker.call import Call, leaves
+from devtest.checker.call import Call
 from devtest.checker.execution.executor import Setup
 from devtest.checker.memory.layouts import UNUSUAL
 from devtest.checker.results import Bug, Finding
 from devtest.checker.session import Found, Probe, Session
+from devtest.checker.signature.trees import leaves
 from devtest.operators.declaration import Declaration
 from devtest.operators.sizes.choices import describe
 from devtest.operators.tester import Aspect, Tester

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
-from devtest.checker.call import Call, Tensors, leaves
+from devtest.checker.call import Call, Tensors
 from devtest.checker.check import Check
 from devtest.checker.elements import wide, widened
 from devtest.checker.execution.harness import Harness
+from devtest.checker.signature.trees import leaves
 from devtest.checker.specs import Workspace
 from devtest.operators import wrapping
 from devtest.operators.sizes.choices import Sizes

@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from devtest.checker.call import Call, leaves
+from devtest.checker.call import Call
 from devtest.checker.check import Check
 from devtest.checker.execution.executor import Setup
 from devtest.checker.execution.harness import Harness
 from devtest.checker.results import CheckFailure
 from devtest.checker.session import Probe, Session
+from devtest.checker.signature.trees import leaves
 from devtest.hardware import registry
 
 # Calling a torch operator takes about as long as making this many elements.

@@ -10,7 +10,7 @@ import torch
 
 from devtest.checker.call import Unpaired
 from devtest.checker.check import Check
-from devtest.checker.probes import algorithms, first_call
+from devtest.checker.probes.required import algorithms, first_call
 from devtest.checker.results import CheckFailure
 from devtest.operators.declaration import Declaration
 from devtest.operators.sizes import costs

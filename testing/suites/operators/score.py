@@ -8,7 +8,7 @@ from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 import torch
 
 from devtest import CheckFailure
-from devtest.checker.call import leaves
+from devtest.checker.signature.trees import leaves
 from testing.suites.operators.real_bugs import REAL_BUGS
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

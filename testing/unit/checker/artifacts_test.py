@@ -55,7 +55,7 @@ def test_what_is_no_data_must_be_given_again(tmp_path):
 @pytest.mark.parametrize(
     ("write", "message"),
     [
-        (lambda file: torch.save({"format": "devtest checker inputs", "version": 2}, file), "version 2"),
+        (lambda file: torch.save({"format": "devtest checker inputs", "version": 3}, file), "version 3"),
         (lambda file: torch.save(torch.ones(1), file), "not saved by a failed check"),
         (lambda file: file.write_bytes(b"PK\3\4"), "damaged"),
     ],
@@ -74,7 +74,8 @@ def test_the_picture_shows_where_the_errors_lie(tmp_path, shape):
         out.copy_(x)[0, -1] = torch.nan
 
     folder = failure_of(Checker(op, lambda x: x, output_dir=tmp_path), x=Input(shape), out=Output(shape)).folder
-    with image.open(folder / "errors.png") as picture:
+    with image.open(folder / "errors.png") as file:
+        picture = file.convert("RGB")
         assert picture.getpixel((picture.width - 1, 0)) == (215, 25, 28)
         assert picture.getpixel((0, 0)) == picture.getpixel((picture.width - 1, picture.height - 1)) == (245, 245, 245)
 

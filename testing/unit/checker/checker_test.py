@@ -58,7 +58,7 @@ def test_a_failure_says_what_where_and_how_to_replay_it(use_settings):
     assert isinstance(failure, AssertionError)
     lines = str(failure).splitlines()
     assert lines[0] == "memory bug: unwritten output"
-    assert "5 of its 35 elements are wrong, all in out[:, 6]." in lines
+    assert "5 of its 35 elements are wrong, all in the last column." in lines
     assert "  call:    op(x=Input((5, 7), float32, low=0), out=Output((5, 7), float32), scale=2.0) on cpu" in lines
     assert "  seed:    77" in lines
     assert "DEVTEST_SEED=77" in lines[-1]
@@ -90,7 +90,7 @@ def test_the_seed_alone_decides_the_data_and_the_callers_random_numbers_are_left
         (lambda x: x.max(1), lambda x: (x.amax(1), x.argmax(1))),
         (lambda x: {"a": -x, "b": [x + 1, None]}, lambda x: (-x, x + 1)),
         (lambda x: x.to_sparse(), lambda x: x),
-        (lambda x: x.bfloat16(), lambda x: x),
+        (lambda x: x.bfloat16(), lambda x: x.bfloat16()),
         (lambda x: torch.fft.fft(x).conj(), lambda x: np.fft.fft(x.numpy()).conj()),
     ],
 )
@@ -350,7 +350,6 @@ def test_benchmark_times_only_a_correct_operator():
         (lambda: Checker(doubled, lambda y: y).check(x=X), "It gets x by keyword"),
         (lambda: Checker(doubled, lambda x: "two").check(x=X), "not a str"),
         (lambda: Checker(doubled, lambda x: 2 * x.detach()).check(x=Input(3, requires_grad=True)), "differentiable"),
-        (lambda: Checker(doubled, doubled).check(x=[X, X]), "specs inside a list"),
         (lambda: Checker(doubled, doubled).check(x=Input), "lacks its arguments"),
         (lambda: Checker(doubled, doubled).check(x=X, constraint=lambda a: a["x"] > 0), "in place"),
         (lambda: Checker(doubled, doubled).check(x=X, constraint=lambda a: {"y": 1}), "it set 'y'"),

@@ -101,7 +101,7 @@ def multiplies_long_rows_in_tf32(a, b):
     return a.half().float() @ b.half().float()
 
 
-@broken(Bug.LOST_PRECISION, matmul, a=Input((17, 256)), b=Input((256, 19)))
+@broken(Bug.LOST_PRECISION, matmul, a=Input((17, 256)), b=Input((256, 19)), returns=torch.half)
 def multiplies_in_half_and_returns_half(a, b):
     return (a.half().float() @ b.half().float()).half()
 

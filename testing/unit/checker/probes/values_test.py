@@ -157,7 +157,7 @@ class TestTies:
 
     def test_halves_may_go_either_way_where_the_reference_does_not_say(self):
         x = Input((5, 37), low=-99, high=99)
-        assert verdict(lambda x: (x.double() + 0.5).floor().int(), lambda x: x, x=x) is None
+        assert verdict(lambda x: (x.double() + 0.5).floor().int(), lambda x: x, x=x, returns=torch.int32) is None
 
 
 class TestAReusedResult:
@@ -170,8 +170,6 @@ class TestAReusedResult:
         ones, x = torch.ones(3), Input(99)
         assert verdict(lambda x: (2 * x, ones), x=x) is None
         assert verdict(lambda x: torch.from_dlpack(x)[1:], lambda x: x[1:], x=x) is None
-        into = {"op": lambda x, to: torch.mul(x, 2, out=to[0]), "to": [torch.empty(99)]}
-        assert verdict(reference=lambda x, to: 2 * x, x=x, **into) is None
 
 
 class TestOneOutput:
@@ -209,7 +207,7 @@ def test_a_returned_truncation_is_named():
     def op(x):
         return (x.contiguous().view(torch.int32) & -(2**16)).view(torch.float).bfloat16()
 
-    assert verdict(op, lambda x: x, x=Input(999)) is Bug.BIASED_ROUNDING
+    assert verdict(op, lambda x: x, x=Input(999), returns=torch.bfloat16) is Bug.BIASED_ROUNDING
 
 
 @pytest.mark.parametrize(

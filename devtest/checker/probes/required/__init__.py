@@ -1,0 +1,1 @@
+"""The probes that every check runs, whichever others are chosen."""

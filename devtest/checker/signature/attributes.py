@@ -1,0 +1,78 @@
+"""The tensors that a module or another object holds. For one call, the checker's own take their places."""
+
+import contextlib
+import enum
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from devtest.checker.signature.trees import Slot, filled
+from devtest.checker.specs import TensorSpec
+
+_TORCHS_OWN = set(vars(torch.nn.Module()))
+
+
+@dataclass(frozen=True)
+class Attribute:
+    holder: dict[str, Any]
+    key: str
+    template: Any
+    is_registered: bool
+    """Whether it is a parameter or a buffer, so that a new value assigned to it is an update."""
+
+
+def attributes_of(owner: Any) -> Iterator[tuple[str, dict[str, Any], str, bool]]:
+    """The path, holder and key of each, and whether it is registered."""
+    if isinstance(owner, torch.nn.Module):
+        for prefix, module in owner.named_modules():
+            # An RNN's list of weights follows its parameters by itself.
+            others = [key for key in vars(module) if key not in _TORCHS_OWN and key != "_flat_weights"]
+            holders: list[tuple[Any, Any]] = [(x, x) for x in (module._parameters, module._buffers)]
+            for holder, keys in [*holders, (vars(module), others)]:
+                for key in keys:
+                    yield f"{prefix}.{key}".lstrip("."), holder, key, holder is not vars(module)
+    elif not (callable(owner) or inspect.ismodule(owner) or isinstance(owner, enum.Enum | torch.Tensor | TensorSpec)):
+        holder = getattr(owner, "__dict__", {})
+        yield from ((key, holder, key, False) for key in holder)
+
+
+def pair_tensors(ours: Mapping[str, torch.Tensor], theirs: Mapping[str, torch.Tensor]) -> dict[str, str]:
+    """Which tensor of one module each tensor of another stands for: by name, by value, or in order by shape."""
+    tests: tuple[Callable[[str, str], bool], ...] = (
+        lambda our, their: our == their,
+        lambda our, their: our.rpartition(".")[2] == their.rpartition(".")[2] and _are_equal(ours[our], theirs[their]),
+        lambda our, their: _are_equal(ours[our], theirs[their]),
+        lambda our, their: all(isinstance(x, torch.nn.Parameter) for x in (ours[our], theirs[their])),
+    )
+    pairs: dict[str, str] = {}
+    for matches in tests:
+        for their in [name for name in theirs if name not in pairs]:
+            free = (our for our in ours if our not in pairs.values() and ours[our].shape == theirs[their].shape)
+            if match := next((our for our in free if matches(our, their)), None):
+                pairs[their] = match
+    return pairs
+
+
+def _are_equal(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return one.is_floating_point() == other.is_floating_point() and torch.equal(one, other.to(one))
+
+
+@contextlib.contextmanager
+def swapped_in(attributes: Sequence[Attribute], values: Mapping[str, Any]) -> Iterator[None]:
+    """In place, so that a reference which reads `module.weight` gets the same weight as the operator."""
+    before = [each.holder.get(each.key) for each in attributes]
+    try:
+        for each in attributes:
+            each.holder[each.key] = filled(each.template, values)
+        yield
+        for each in attributes:
+            if each.is_registered and isinstance(each.template, Slot):
+                given, now = values[each.template.name], each.holder.get(each.key)
+                if now is not given and isinstance(now, torch.Tensor) and now.shape == given.shape:
+                    given.data.copy_(now.detach())
+    finally:
+        for each, value in zip(attributes, before, strict=True):
+            each.holder[each.key] = value
