@@ -1,5 +1,6 @@
 #include <cuda_runtime_api.h>
 
+#include <cstdlib>
 #include <stdexcept>
 #include <string>
 
@@ -33,6 +34,9 @@ void* internal::allocate(size_t bytes) {
   void* data = nullptr;
   if (!bytes) return data;
   check(cudaMalloc(&data, bytes));
+  // To initcheck, the filler would be values that a kernel may read.
+  const char* sanitizer = std::getenv("DEVTEST_SANITIZER");
+  if (sanitizer && std::string(sanitizer) == "initcheck") return data;
   check(cudaMemsetAsync(data, 0xff, bytes, side_stream()));
   check(cudaStreamSynchronize(side_stream()));
   return data;

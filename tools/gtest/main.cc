@@ -1,6 +1,7 @@
 // The main of a cc_device_test. Under devtest's runner it reports to the socket DEVTEST_GTEST_SOCKET, as
 // devtest/runner/engines/gtest/program.py describes. Run by hand (in a debugger, say), it is an ordinary googletest
 // program.
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <gmock/gmock.h>
 #include <unistd.h>
@@ -15,6 +16,10 @@
 #include <vector>
 
 #include "devtest/device_test.h"
+
+// `bazel coverage` links these.
+extern "C" __attribute__((weak)) void __gcov_dump();
+extern "C" __attribute__((weak)) void __gcov_reset();
 
 namespace devtest {
 namespace {
@@ -77,6 +82,11 @@ class Reporter : public testing::EmptyTestEventListener {
       runner_.tell({"property", result.GetTestProperty(i).key(), result.GetTestProperty(i).value()});
     }
     if (result.Failed() && device_error()) runner_.tell({"broken"});
+    if (__gcov_dump && __gcov_reset) {
+      // A later case may crash.
+      __gcov_dump();
+      __gcov_reset();
+    }
     runner_.tell({"end"});
   }
 
@@ -101,6 +111,13 @@ void list(const Runner& runner) {
     }
   }
   for (const auto& [test, kind, value] : marks()) runner.tell({"mark", test, kind, value});
+}
+
+// GCC's UBSan is a library of its own, which hands its log_path to ASan's and keeps writing to standard error.
+void send_ubsan_reports_to(const char* path) {
+  if (void* ubsan = dlopen("libubsan.so.1", RTLD_LAZY | RTLD_NOLOAD)) {
+    reinterpret_cast<void (*)(const char*)>(dlsym(ubsan, "__sanitizer_set_report_path"))(path);
+  }
 }
 
 // A googletest that was built with Abseil has no --gtest_flagfile, so its lines are put in its place here.
@@ -150,6 +167,7 @@ int main(int argc, char** argv) {
     std::fprintf(stderr, "devtest: unknown argument %s\n", argv[1]);
     return 2;
   }
+  if (const char* path = std::getenv("DEVTEST_UBSAN_LOG")) devtest::send_ubsan_reports_to(path);
   std::optional<devtest::Runner> runner;
   if (const char* socket = std::getenv("DEVTEST_GTEST_SOCKET")) {
     runner.emplace(std::atoi(socket));

@@ -8,3 +8,5 @@ def _flag_impl(ctx):
 bool_flag = rule(implementation = _flag_impl, build_setting = config.bool(flag = True))
 
 string_list_flag = rule(implementation = _flag_impl, build_setting = config.string_list(flag = True))
+
+string_flag = rule(implementation = _flag_impl, build_setting = config.string(flag = True))

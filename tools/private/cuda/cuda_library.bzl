@@ -5,6 +5,7 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load("//tools/private:flags.bzl", "FlagInfo")
+load("//tools/private/device_tests:sanitizers.bzl", "CUDA_TOOLS")
 load(":architectures.bzl", "gencode_flags", "machines_architectures")
 load(":config.bzl", "needs_config_cuda")
 load(":nvcc_flags.bzl", "nvcc_flags")
@@ -46,6 +47,8 @@ def _cuda_objects_impl(ctx):
     flags.add_all(gencode_flags(architectures, toolkit.architectures))
     flags.add_all(depset(transitive = [headers.quote_includes, headers.includes]), before_each = "-I")
     flags.add_all(depset(transitive = [headers.system_includes, headers.external_includes]), before_each = "-isystem")
+    if ctx.attr._sanitizer[FlagInfo].value in CUDA_TOOLS and ctx.var["COMPILATION_MODE"] != "dbg":
+        flags.add("--generate-line-info")
     flags.add_all(nvcc_flags(ctx.var["COMPILATION_MODE"], headers.defines.to_list(), host_flags, _expanded(ctx, "copts")))
 
     private_headers = [file for file in ctx.files.srcs if file.extension not in ("cu", "c", "cc", "cpp", "cxx")]
@@ -78,6 +81,7 @@ _cuda_objects = rule(
         "srcs": attr.label_list(allow_files = True, doc = "Sources and private headers."),
         "_any_gpu": attr.label(default = Label("//tools/cuda:any_gpu")),
         "_archs": attr.label(default = Label("//tools/cuda:archs")),
+        "_sanitizer": attr.label(default = Label("//tools/sanitizers:tool")),
         "_toolkit": attr.label(default = Label("@devtest_cuda//:toolkit")),
     },
     fragments = ["cpp"],

@@ -5,6 +5,7 @@ load("//tools/private/cuda:config.bzl", "needs_config_cuda")
 load("//tools/private/hardware:repository.bzl", "GPU_VARIABLES")
 load("//tools/private/hardware:requirement.bzl", "binds", "gpus_needed", "holds_for", "implies", "needs_whole_gpus", "parse", "suffix_of", "tags_of")
 load(":attributes.bzl", "attributes_for", "checked_devices", "checked_requirements", "refuse", "selection_in")
+load(":sanitizers.bzl", "FOR_CPU", "FOR_GPU")
 
 # They key cached results. The runner checks a test's imports against the second, unless Bazel never caches the test.
 _HARDWARE = Label("@devtest_hardware//:fingerprint.json")
@@ -63,8 +64,10 @@ def _target(name, description, needs, attributes):
 
     # This machine's values would mislead a test that runs on another.
     inherited = [] if pool and MACHINE.is_stored else _INHERITED
+    sanitizer = FOR_GPU if gpus else FOR_CPU
     return attributes | {
-        "data": attributes.get("data", []) + ([_HARDWARE] if "external" in tags else [_HARDWARE, _PACKAGES]),
+        "args": attributes.get("args", []) + sanitizer.args,
+        "data": attributes.get("data", []) + ([_HARDWARE] if "external" in tags else [_HARDWARE, _PACKAGES]) + sanitizer.data,
         "env": defaults | attributes.get("env", {}) | env,
         "env_inherit": attributes.get("env_inherit", []) + inherited,
         "exec_properties": pool | attributes.get("exec_properties", {}),

@@ -6,6 +6,7 @@ load("//tools/private/torch:repository.bzl", "torch_repository")
 load(":gtest.bzl", "gtest_repository")
 load(":packages.bzl", "packages_repository")
 load(":python.bzl", "python_repository")
+load(":sanitizer.bzl", "sanitizer_repository")
 
 def repositories(plugins, pools, **hardware):
     """Defines them.
@@ -19,6 +20,7 @@ def repositories(plugins, pools, **hardware):
     gtest_repository(name = "devtest_gtest")
     packages_repository(name = "devtest_packages")
     python_repository(name = "devtest_python")
+    sanitizer_repository(name = "devtest_sanitizer")
     torch_repository(name = "devtest_torch", use_existing_python = hardware["use_existing_python"])
     hardware_repository(
         name = "devtest_hardware",
