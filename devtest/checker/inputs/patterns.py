@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
 
 import torch
 
@@ -20,6 +21,15 @@ _SHORT_AXIS = 8
 
 
 @dataclass(frozen=True)
+class Planted:
+    """A special value among the ordinary ones of an input."""
+
+    input: str
+    value: float
+    place: Literal["anywhere", "end", "half a row"] = "anywhere"
+
+
+@dataclass(frozen=True, eq=False)
 class Pattern:
     description: str
     floats: Callable[[torch.Tensor, FloatFormat], torch.Tensor] = lambda normal, _: normal
@@ -28,6 +38,8 @@ class Pattern:
     """Whether every operator must bear this data. Each such draw gets new random numbers."""
     for_smaller_inputs: "Pattern | None" = None
     """What the float inputs but the largest get, if not this."""
+    by_input: "Mapping[str, Pattern]" = field(default_factory=dict)
+    """What these inputs get instead."""
     has_one_zero: bool = False
     reaches_bounds: bool = False
     """Whether the first and last values are the greatest and least that the input's range allows."""
@@ -48,13 +60,18 @@ class Pattern:
     """Accumulator roundings, at the result's size, that are always allowed: the data is after gross errors."""
     magnitude: float = 0
     """That of the largest values, if an intermediate of their size may well end up in an exponent."""
-    special: tuple[str, str] | None = None
-    """The input that holds special values, and which."""
+    planted: Planted | None = None
+    is_denormal: bool = False
     ends: tuple[int, int] | None = None
     """The sign of what stands out at the start of each long axis, and at its end; 0 for nothing."""
     only_finiteness: bool = False
     """Whether only a NaN or an infinity counts as wrong."""
     judges_gradients: bool = True
+
+    @property
+    def special(self) -> bool:
+        """Whether it is tried only on request."""
+        return self.is_denormal or self.planted is not None
 
     @property
     def may_leave_domain(self) -> bool:
@@ -248,10 +265,35 @@ HALVES = Pattern(
     hint="Look at which way a half goes: torch.round and rint take it to the even number, and roundf away from zero.",
 )
 
-DENORMALS = "denormals"
-SPECIAL_VALUES = ("a NaN", "a NaN at the end", "an inf", "a run of -inf", DENORMALS)
+DENORMALS = Pattern("denormals", is_denormal=True)
 
 
-def special(name: str, values: str) -> Pattern:
-    description = "denormals" if values == DENORMALS else f"ordinary values with {values} in {name}"
-    return Pattern(description, special=(name, values))
+def with_special_values(name: str) -> list[Pattern]:
+    """Each plants one kind in that input. A lone zero ties with nothing, and gradients have kinks there."""
+    kinds = {
+        "a NaN": Planted(name, math.nan),
+        "a NaN at the end": Planted(name, math.nan, "end"),
+        "an inf": Planted(name, math.inf),
+        "a run of -inf": Planted(name, -math.inf, "half a row"),  # as a mask leaves it
+        "a -0": Planted(name, -0.0),
+        "a +0": Planted(name, 0.0),
+    }
+    return [
+        Pattern(f"ordinary values with {words} in {name}", planted=planted, judges_gradients=planted.value != 0)
+        for words, planted in kinds.items()
+    ]
+
+
+def with_small_states(inputs: Iterable[str], factors: Mapping[str, float]) -> Pattern:
+    """Ordinary values, but for those that are updated in place, which shrink until they no longer hide the update."""
+
+    def shrunk(factor: float, normal: torch.Tensor, form: FloatFormat) -> torch.Tensor:
+        return _scaled(normal, max(factor, 16 * form.smallest_normal))
+
+    return Pattern(
+        f"values of {' and '.join(factors)} as small as the update",
+        by_input=dict.fromkeys(inputs, ORDINARY)
+        | {name: dataclasses.replace(ORDINARY, floats=functools.partial(shrunk, x)) for name, x in factors.items()},
+        measures_precision=True,
+        hint="Look at the size of the update, which rounding hides beside larger values.",
+    )

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import itertools
 import math
+import numbers
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -14,7 +15,7 @@ from devtest.checker.call import Call
 from devtest.checker.elements import bits_of
 from devtest.checker.inputs import patterns
 from devtest.checker.inputs.constraints import as_input, constrained
-from devtest.checker.inputs.patterns import Pattern
+from devtest.checker.inputs.patterns import Pattern, Planted
 from devtest.checker.memory.recycling import copy_of, empty
 from devtest.checker.specs import Input
 from devtest.tensors import is_integral, make_tensor
@@ -59,7 +60,7 @@ class Sampler:
         values = {}
         for name, spec in specs.items():
             own = (pattern.for_smaller_inputs or pattern) if name in floats and name != largest else pattern
-            values[name] = self.one(name, spec, own, number)
+            values[name] = self.one(name, spec, pattern.by_input.get(name, own), number)
             # One zero ties with nothing in its tensor, but with the other inputs. At a kink any gradient is right.
             if pattern.has_one_zero and name in floats and not call.differentiated and holds_zero(spec):
                 bits_of(values[name]).view(-1)[1:2].zero_()
@@ -79,7 +80,10 @@ class Sampler:
         else:
             values = _floats(spec, pattern, self._normal(name, spec, pattern, number, generator), generator)
         if pattern.special and not is_integral(spec.dtype):
-            return _with_special_values(values, spec, pattern.special[0] == name, pattern.special[1], generator)
+            if pattern.is_denormal:
+                return _denormals(values, spec, generator)
+            if pattern.planted and pattern.planted.input == name and values.numel():
+                return _with_planted(values, spec, pattern.planted, generator)
         return values
 
     def _normal(
@@ -106,6 +110,11 @@ def _fill_normal(out: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         list(pool.map(fill, itertools.count(), out.view(-1).split(_DRAWN_AT_ONCE)))
     return out
+
+
+def varies(spec: Input) -> bool:
+    """Whether each draw gives it other values."""
+    return spec.data is None and not isinstance(spec.dist, numbers.Number)
 
 
 def holds_zero(spec: Input) -> bool:
@@ -226,23 +235,29 @@ def _uniform(spec: Input, generator: torch.Generator) -> torch.Tensor:
     return _between(spec, low, high, generator)
 
 
-def _with_special_values(
-    values: torch.Tensor, spec: Input, chosen: bool, kind: str, generator: torch.Generator
-) -> torch.Tensor:
-    form, (low, high) = FLOAT_FORMATS[spec.dtype], spec.range
-    parts = (torch.view_as_real(values) if values.is_complex() else values).to(_draw_dtype(spec), copy=True)
-    if kind == patterns.DENORMALS:
-        tiny = parts.uniform_(-1 if low < 0 else 0, 1 if high > 0 else 0, generator=generator) * form.smallest_normal
-        return _stored(tiny, spec, low, high) if low <= 0 <= high else values
-    if not chosen or not parts.numel():
+def _parts(values: torch.Tensor, spec: Input) -> torch.Tensor:
+    return (torch.view_as_real(values) if values.is_complex() else values).to(_draw_dtype(spec), copy=True)
+
+
+def _denormals(values: torch.Tensor, spec: Input, generator: torch.Generator) -> torch.Tensor:
+    low, high = spec.range
+    signed = _parts(values, spec).uniform_(-1 if low < 0 else 0, 1 if high > 0 else 0, generator=generator)
+    return _stored(signed * FLOAT_FORMATS[spec.dtype].smallest_normal, spec, low, high) if low <= 0 <= high else values
+
+
+def admits(spec: Input, value: float) -> bool:
+    """Whether a special value lies within the input's range, and its dtype holds it."""
+    if math.isinf(value):
+        return value in spec.range and (spec.dtype.itemsize > 1 or spec.dtype == torch.float8_e5m2)
+    return math.isnan(value) or (holds_zero(spec) and (spec.range[0] < 0 or math.copysign(1, value) > 0))
+
+
+def _with_planted(values: torch.Tensor, spec: Input, planted: Planted, generator: torch.Generator) -> torch.Tensor:
+    if not admits(spec, planted.value):
         return values
-    flat, anywhere = parts.view(-1), int(torch.randint(parts.numel(), (), generator=generator, device=parts.device))
-    has_inf = spec.dtype.itemsize > 1 or spec.dtype == torch.float8_e5m2
-    if "NaN" in kind:
-        flat[anywhere if kind == "a NaN" else -1] = math.nan
-    elif "-inf" in kind and has_inf and math.isinf(low):
-        flat[: max(1, (spec.shape or [1])[-1] // 2)] = -math.inf  # as a mask leaves it
-    elif "-inf" not in kind and has_inf and math.isinf(high):
-        flat[anywhere] = math.inf
+    parts = _parts(values, spec)
+    anywhere = int(torch.randint(parts.numel(), (), generator=generator, device=parts.device))
+    places = {"anywhere": anywhere, "end": -1, "half a row": slice(max(1, (spec.shape or [1])[-1] // 2))}
+    parts.view(-1)[places[planted.place]].fill_(planted.value)  # type: ignore[index]
     parts = parts.to(spec.dtype.to_real())
     return torch.view_as_complex(parts) if spec.dtype.is_complex else parts

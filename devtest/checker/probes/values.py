@@ -14,7 +14,7 @@ from devtest.checker.inputs import patterns, traits
 from devtest.checker.inputs.constraints import ConstraintFailed
 from devtest.checker.inputs.draw import Draw, ReferenceFailed
 from devtest.checker.inputs.patterns import ORDINARY, Pattern
-from devtest.checker.inputs.sampling import holds_zero
+from devtest.checker.inputs.sampling import admits, holds_zero
 from devtest.checker.memory.poison import Fill
 from devtest.checker.options import Options
 from devtest.checker.probes import precision
@@ -43,7 +43,7 @@ class _Step:
 
 def _run(session: Session) -> None:
     try:
-        for step in _steps(session.call, session.options, session.first):
+        for step in _steps(session):
             if reason := _try(session, step):
                 session.skipped.append(f"{step.pattern.description}: {reason}")
     except Found as found:
@@ -53,17 +53,22 @@ def _run(session: Session) -> None:
     raise _likelier(session, first)  # outside the handler, which an error of the operator would be chained to
 
 
-def _steps(call: Call, options: Options, first: Draw) -> Iterator[_Step]:
+def _steps(session: Session) -> Iterator[_Step]:
+    call, options, first = session.call, session.options, session.first
     drawn = {name: spec for name, spec in call.inputs.items() if spec.data is None}
+    if pattern := session.harness.judge.pattern_for_updates:
+        yield _Step(pattern)
     if any(spec.is_free for spec in drawn.values()):
         yield from _varied(call, options, first)
     elif drawn:
         yield _Step(ORDINARY, Fill.HIGH)
     floats = [name for name, spec in drawn.items() if not is_integral(spec.dtype) and options.special_values]
     for name in floats:
-        for values in patterns.SPECIAL_VALUES:
-            if values != patterns.DENORMALS or name == floats[-1]:
-                yield _Step(patterns.special(name, values), Fill.MODEST)
+        for pattern in patterns.with_special_values(name):
+            if pattern.planted and admits(drawn[name], pattern.planted.value):
+                yield _Step(pattern, Fill.MODEST)
+    if floats:
+        yield _Step(patterns.DENORMALS, Fill.MODEST)
 
 
 def _varied(call: Call, options: Options, first: Draw) -> Iterator[_Step]:
@@ -123,7 +128,7 @@ def _try(session: Session, step: _Step) -> str | None:
             return None
         draw = harness.draw(pattern)
     except ReferenceFailed as failure:
-        if pattern.special:
+        if pattern.special and not (pattern.planted and pattern.planted.value == 0):
             raise
         return f"the reference raised {failure.__cause__!r}"
     except ConstraintFailed as failure:

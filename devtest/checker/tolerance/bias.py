@@ -20,17 +20,23 @@ class RoundingBias:
 
     def __init__(self, dtype: torch.dtype) -> None:
         self._dtype, self._form = dtype, FLOAT_FORMATS[dtype]
-        self._total = self._not_nearest = 0
+        self._seen = self._total = self._not_nearest = 0
         self._matches: Counter[str] = Counter()
         self._far: Counter[str] = Counter()
         self._trends: Counter[str] = Counter()
         self._leans = False
         self._draws: set[int] = set()
 
+    @property
+    def wants_more(self) -> bool:
+        """Not if plenty of values were rounded to nearest, or were all exact."""
+        return self._leans or (self._total < _PLENTY and (self._total > 0 or self._seen < _PLENTY))
+
     def add(self, number: int, actual: torch.Tensor, expected: torch.Tensor) -> None:
-        if number in self._draws or (self._total >= _PLENTY and not self._leans):
+        if number in self._draws or not self.wants_more:
             return
         self._draws.add(number)
+        self._seen += len(expected)
         nearest = expected.to(self._dtype).double()
         ulp = torch.exp2(expected.abs().log2().floor() - self._form.fraction_bits)
         # Every rounding leaves alone a number that the dtype holds.

@@ -13,6 +13,7 @@ from devtest.checker.tolerance.error_model import ErrorModel, Sizes, Spread, rms
 from devtest.checker.tolerance.judged_output import JudgedOutput, Mismatch, elementwise
 from devtest.checker.tolerance.precision import SINGLE
 from devtest.checker.tolerance.reference_reruns import Reruns
+from devtest.checker.tolerance.steady_error import Sums, sums_of, uniform_factor
 
 # More wild elements than this share are no unlucky roundings: the working precision has broken down.
 _RARE = 0.1
@@ -53,8 +54,9 @@ class IntegerComparison:
 
 
 class FloatComparison:
-    def __init__(self, output: JudgedOutput, model: ErrorModel, lenient: bool) -> None:
-        self._output, self._lenient = output, lenient
+    def __init__(self, output: JudgedOutput, model: ErrorModel, lenient: bool, before: torch.Tensor | None) -> None:
+        """`before` is what the sample held before the call, if it is judged by its change."""
+        self._output, self._lenient, self._before = output, lenient, before
         actual, expected = output.actual.view(-1), output.expected.view(-1)
         self._index = output.sample
         if not output.is_all_sampled:
@@ -67,12 +69,22 @@ class FloatComparison:
         self._sizes = sizes_of(self._expected, actual.dtype)
         self._sample = slice(len(output.sample))
         self.spread: Spread | None = None
+        self.steady: Sums | None = None
+        self.uniform_factor = 0.0
+        self.shares_a_breakdown = False
+        """Whether many elements are far off, just as the reference's are in the working precision."""
         self.is_blind = False
         """Whether zeros would pass."""
         if lenient and actual.dtype == torch.float16:
             overflows = (self._expected[self._sample].abs() > torch.finfo(torch.float16).max / 8).double().mean()
             if overflows > 0.01:  # where results come so near to overflowing, their terms and partial sums may
                 self._errors.masked_fill_(~self._actual.isfinite(), 0)
+
+    def breakdown(self, model: ErrorModel) -> Mismatch | None:
+        """The errors that `mismatch` excused because the reference shares them."""
+        output, sizes = self._output, self._sizes.clamp_min(model.scale)
+        allowed = error_model.for_each_element(model, Sizes(self._sizes, len(output.sample)))
+        return elementwise(output.name, output.actual, output.expected, self._index, self._errors, allowed, sizes)
 
     def _distances(self, one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
         return float_errors(one, other, self._output.actual.dtype, self._lenient)
@@ -83,18 +95,28 @@ class FloatComparison:
         return self._actual[self._sample], self._expected[self._sample]
 
     def mismatch(self, model: ErrorModel, reruns: Reruns, own: torch.Tensor | None) -> Mismatch | None:
-        """If no single element is wrong, this sets `spread`."""
+        """If no single element is wrong, this sets `spread`, `steady` and `uniform_factor`."""
         output, errors = self._output, self._errors
         slopes = reruns.slopes(output.name, self._index)
         if slopes is not None:  # what overflows anyway says nothing about the rest
             slopes.masked_fill_((self._sizes == 0) & (self._expected != 0), 0)
         sizes = Sizes(self._sizes, len(output.sample), slopes)
         magnitudes = self._sizes.clamp_min(typical(self._sizes[self._sample]))
+        if (inner := (reruns.inner_errors or {}).get(output.name)) is not None:
+            inner = take(inner, self._index)
+            # More than this is a jump, and no rounding.
+            sizes = dataclasses.replace(
+                sizes, inner_errors=inner.where(inner < magnitudes.clamp_min(model.scale) / 256, 0)
+            )
         if own is not None:
-            sizes, errors = self._with_own(model, sizes, wide(take(own, self._index), self._actual), reruns)
+            own = wide(take(own, self._index), self._actual)
+            sizes, errors = self._with_own(model, sizes, own, reruns)
         if sizes.slopes is not None:
             magnitudes = magnitudes.maximum(sizes.slopes)
         allowed = error_model.for_each_element(model, sizes)
+        if (kinks := reruns.kinks.get(output.name)) is not None:  # at a tie, either side's gradient is right
+            kinks = take(kinks, self._index)
+            errors = errors.masked_fill((kinks > allowed) & (errors <= allowed + 1.05 * kinks), 0)
         self.is_blind = bool((self._sizes <= allowed).all()) and not self._expected.isinf().any()
         found = elementwise(output.name, output.actual, output.expected, self._index, errors, allowed, magnitudes)
         if not found and reruns.draw.pattern.measures_precision:
@@ -105,7 +127,27 @@ class FloatComparison:
                 error = rms(error_model.without_common_factor(model, actual - expected, expected))
             weights = magnitudes[self._sample].clamp_min(model.smallest_normal)
             self.spread = Spread(error / limit if error else 0, error_model.effective_count(weights))
+            is_plain = reruns.draw.pattern.is_ordinary or bool(reruns.draw.pattern.by_input)
+            if is_plain and model.precision.hides_steady_errors and not self._actual.is_complex():
+                self._fit_a_factor(model, sizes, errors, own)
         return found
+
+    def _fit_a_factor(self, model: ErrorModel, sizes: Sizes, errors: torch.Tensor, own: torch.Tensor | None) -> None:
+        (actual, expected), sample, unit = self.sampled, self._sample, model.precision.operand
+        # Beside the rounded answer, the last rounding leaves no error, however it leans on these values.
+        stored, nothing = wide(expected.to(self._output.actual.dtype)), torch.zeros_like(expected)
+        differences = (actual - stored).where(errors[sample] > 0, 0)
+        own_differences = nothing
+        if own is not None and sizes.own_errors is not None:
+            own_differences = (own[sample] - stored).where(sizes.own_errors[sample] > 0, 0)
+        targets = (expected if self._before is None else expected - self._before).where(self._sizes[sample] > 0, 0)
+        slopes = nothing if sizes.slopes is None else sizes.slopes[sample]
+        least = max(model.scale, model.smallest_normal, model.floor / unit)
+        if model.is_elementwise and self._before is None:
+            self.uniform_factor = uniform_factor(targets, differences / unit, own_differences / unit)
+        self.steady = sums_of(
+            targets, differences / unit, own_differences / unit, slopes, self._sizes[sample].clamp_min(least)
+        )
 
     def _with_own(
         self, model: ErrorModel, sizes: Sizes, own: torch.Tensor, reruns: Reruns
@@ -124,11 +166,16 @@ class FloatComparison:
         errors = self._errors
         # On odd data that may be every element, as with a default epsilon that depends on the dtype. But overflow
         # on extreme data is a bug even where the reference shares it.
-        if not pattern.extreme and (is_rare or not pattern.measures_precision):
+        if not pattern.extreme:
             rtol, atol = error_model.unmeasured(model)
             alike = self._distances(self._actual, own) <= rtol * sizes_of(own, self._output.actual.dtype) + atol
             errors = errors.masked_fill(alike & wild if is_rare else alike, 0)
+            self.shares_a_breakdown = not is_rare and pattern.measures_precision and bool((alike & wild).any())
         if is_rare:
+            # The root of what cancels to zero is noise, as in a point's distance from itself, and falls anywhere.
+            is_root = wild & (own_errors > self._sizes) & (own_errors < 4 * math.sqrt(precision.operand) * model.scale)
+            noise = 3 * own_errors.where(is_root, 0).max()
+            errors = errors.masked_fill((errors <= noise) & (self._sizes <= noise), 0)
             sizes = dataclasses.replace(sizes, own_errors=own_errors.masked_fill_(wild, 0))
         return sizes, errors
 
@@ -138,6 +185,10 @@ class FloatComparison:
         actual, expected = self.sampled
         error, size = rms(errors), rms(self._sizes[self._sample])
         if not 4 * precision.output * size + 256 * precision.accumulator * model.scale < error < math.inf:
+            return None
+        # Cancellation too leaves few digits, and the reference's own errors tell it from a shorter format.
+        single = reruns.in_float32.get(output.name) if precision.output >= SINGLE else None
+        if single is not None and 4 * rms(self._distances(wide(take(single, output.sample), actual), expected)) > error:
             return None
         if text := short_formats.shorter_output(actual, expected, output.actual.dtype):
             return text

@@ -1,6 +1,7 @@
 """Distances between an output and its expectation, and the choice of the elements that deserve a closer look."""
 
 import math
+import sys
 
 import torch
 
@@ -51,16 +52,18 @@ def float_errors(actual: torch.Tensor, expected: torch.Tensor, dtype: torch.dtyp
 def sizes_of(expected: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """Magnitudes, with 0 for those that the dtype cannot hold."""
     sizes = expected.abs()
-    return sizes.masked_fill_(~(sizes <= FLOAT_FORMATS[dtype].highest * (1 + 2**-4)), 0).nan_to_num_(0, 0)
+    return sizes.where(sizes <= min(FLOAT_FORMATS[dtype].highest * (1 + 2**-4), sys.float_info.max), 0)
 
 
 def typical(sizes: torch.Tensor) -> float:
     """Their mean, but for a mask value such as -1e9, which says nothing about the rest."""
-    top = float(sizes.max()) if len(sizes) else 0
-    if not top:
+    if not len(sizes):
         return 0
-    rest = sizes.masked_fill(sizes > 0.99 * top, 0)
-    return float(((rest if 0 < float(rest.max()) < top / 1024 else sizes) / len(sizes)).sum())
+    shares = sizes / len(sizes)  # whose sum cannot overflow
+    greatest = shares.max()
+    rest = shares.where(shares <= 0.99 * greatest, 0)
+    top, second, mean = torch.stack([greatest, rest.max(), shares.sum()]).tolist()
+    return float(rest.sum()) if 0 < second < top / 1024 else float(mean)
 
 
 def suspects(actual: torch.Tensor, expected: torch.Tensor, rtol: float, atol: float) -> torch.Tensor:

@@ -44,6 +44,7 @@ class ErrorModel:
     run: int = 1
     """How many of them may be summed in the worst order, in which errors do not cancel."""
     has_equal_terms: bool = False
+    is_elementwise: bool = False
     swing: float = 0
     """How far rounding the inputs can move any element, where they are ill conditioned."""
     roundings: float = 4
@@ -61,6 +62,8 @@ class Sizes:
     slopes: torch.Tensor | None = None
     own_errors: torch.Tensor | None = None
     """The reference's, in the working precision."""
+    inner_errors: torch.Tensor | None = None
+    """What rounding each of the reference's steps to float32 typically costs."""
 
 
 def _summation(model: ErrorModel) -> float:
@@ -87,6 +90,8 @@ def for_each_element(model: ErrorModel, sizes: Sizes) -> torch.Tensor:
         # A few samples may underrate one element's slope, so the typical slope is a floor where that costs little.
         summed = sizes.slopes.clamp_min(float(sizes.slopes[: sizes.sampled].mean()))
         allowed += 5 * model.precision.operand * sizes.slopes + _WORST_TO_TYPICAL * _summation(model) * summed
+    if sizes.inner_errors is not None:
+        allowed += 12 * sizes.inner_errors
     if sizes.own_errors is not None:
         # Another order of the same operations errs as much, but on other elements.
         beyond_last = (sizes.own_errors - model.precision.output * sizes.expected).clamp_min_(0)[: sizes.sampled]
@@ -108,6 +113,8 @@ def for_all_together(model: ErrorModel, sizes: Sizes) -> float:
     limit += _summation(model) * max(size, slope, model.scale)
     if sizes.own_errors is not None:
         limit = max(limit, 2.5 * rms(sizes.own_errors[sample]))
+    if sizes.inner_errors is not None:
+        limit = max(limit, 2.5 * rms(sizes.inner_errors[sample]))
     return limit + model.floor
 
 

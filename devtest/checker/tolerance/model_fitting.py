@@ -11,7 +11,7 @@ from devtest.checker.elements import sampled, take, wide
 from devtest.checker.inputs import patterns
 from devtest.checker.inputs.draw import Draw
 from devtest.checker.tolerance.distances import sizes_of, typical
-from devtest.checker.tolerance.error_model import ErrorModel
+from devtest.checker.tolerance.error_model import ErrorModel, rms
 from devtest.checker.tolerance.judged_output import JudgedOutput
 from devtest.checker.tolerance.precision import SINGLE, Precision
 from devtest.checker.tolerance.reference_reruns import Reruns
@@ -29,6 +29,12 @@ def _size_of_products(draw: Draw) -> float:
     return math.prod(max(1, typical(sizes_of(wide(sampled(x)), x.dtype))) for x in floats)
 
 
+def _typical_change(before: torch.Tensor, after: torch.Tensor, dtype: torch.dtype) -> float:
+    """Among the elements that change at all."""
+    changes = sizes_of(wide(after) - before, dtype)
+    return typical(changes[changes > 0])
+
+
 def _hidden_sizes(reruns: Reruns, name: str) -> tuple[torch.Tensor, torch.Tensor]:
     """The sizes of what cancels in the reference, going by its error in float32, and of what is left."""
     single, expected = reruns.in_float32.get(name), reruns.draw.expected[name]
@@ -39,20 +45,50 @@ def _hidden_sizes(reruns: Reruns, name: str) -> tuple[torch.Tensor, torch.Tensor
     return sizes.nan_to_num_(0, 0, 0).clamp_min_(0), wanted.abs()
 
 
+def _overflows_in_half(reruns: Reruns, name: str) -> bool:
+    """Whether the reference's errors in half go beyond those in bfloat16, which has fewer digits but a wider range."""
+    own, expected = (reruns.own or {}).get(name), reruns.draw.expected[name]
+    if own is None or expected is None or all(x.dtype != torch.float16 for x in reruns.draw.inputs.values()):
+        return False
+    if (coarse := reruns.in_bfloat16.get(name)) is None:
+        return True
+    half, wide_range = (rms((wide(sampled(x)) - sampled(expected)).abs().nan_to_num(0, 0)) for x in (own, coarse))
+    return half > 2 * wide_range
+
+
 class ModelFitter:
     def __init__(self, first: Reruns) -> None:
         self._first = first
         self._first_scales: dict[str, float] = {}
 
+    @functools.cached_property
+    def small_updates(self) -> dict[str, float]:
+        """For each float that is updated in place by far less than its size: the change, as a share of that size."""
+        draw, shares = self._first.draw, {}
+        for name, old in draw.inputs.items():
+            if (new := draw.expected.get(name)) is not None and old.is_floating_point() and not new.is_complex():
+                before = wide(sampled(old))
+                change, size = _typical_change(before, sampled(new), old.dtype), typical(sizes_of(before, old.dtype))
+                if 0 < change < size / 8:
+                    shares[name] = change / size
+        return shares
+
+    def before_update(self, output: JudgedOutput, draw: Draw) -> torch.Tensor | None:
+        """The sample's values before the call, if the output is to be judged by their change."""
+        return wide(take(draw.inputs[output.name], output.sample)) if output.name in self.small_updates else None
+
     def scales(self, output: JudgedOutput, draw: Draw) -> tuple[float, float]:
         """The size of a typical element in this draw, and in the first."""
-        scale = typical(sizes_of(wide(take(output.expected, output.sample)), output.actual.dtype))
+        expected, dtype = wide(take(output.expected, output.sample)), output.actual.dtype
+        scale = typical(sizes_of(expected, dtype))
+        if (before := self.before_update(output, draw)) is not None:
+            scale = min(scale, _typical_change(before, expected, dtype))
         return scale, self._first_scales.setdefault(output.name, scale)
 
     def unmeasured(self, output: JudgedOutput, draw: Draw, precision: Precision) -> ErrorModel:
         form, is_gradient = FLOAT_FORMATS[output.actual.dtype], output.name.endswith(GRAD)
         scale, ordinary = self.scales(output, draw)
-        if draw.pattern.special and draw.pattern.special[1] == patterns.DENORMALS:
+        if draw.pattern.is_denormal:
             return ErrorModel(precision, scale, form.smallest_normal, floor=0)
         # Where the result is small only because of the data, the values on the way to it are not. But a sum is
         # made small on purpose, so that its ends stand out.
@@ -74,7 +110,14 @@ class ModelFitter:
             run = terms if self._has_constant_input else min(terms, self._longest_run(name))
             if reruns.draw.pattern.for_smaller_inputs and run <= _LONGEST_DITHERED_RUN:
                 run = 1
-            model = dataclasses.replace(model, terms=terms, run=run, has_equal_terms=self._has_constant_input)
+            shapes = {x.shape for x in (*reruns.draw.inputs.values(), reruns.draw.expected[name]) if x is not None}
+            model = dataclasses.replace(
+                model,
+                terms=terms,
+                run=run,
+                has_equal_terms=self._has_constant_input,
+                is_elementwise=len(shapes) == 1 and terms <= 2 * len(reruns.draw.inputs),
+            )
         if reruns.own is None:
             return model
         scale, ordinary = model.scale, self._first_scales[name]
@@ -90,6 +133,7 @@ class ModelFitter:
         if not cancels and name.endswith(GRAD) and reruns.draw.pattern.measures_precision:
             hidden, sizes = _hidden_sizes(reruns, name)
             cancels = float((hidden > 64 * sizes).double().mean()) > 1 / 3
+        cancels = cancels or (reruns.draw.pattern.extreme and not _overflows_in_half(reruns, name))
         return dataclasses.replace(model, scale=scale, swing=reruns.swings.get(name, 0), cancels=cancels)
 
     @functools.cached_property

@@ -15,7 +15,7 @@ def roundoff(dtype: torch.dtype | str) -> float:
     return 2.0 ** -(form.fraction_bits + 1)
 
 
-SINGLE, DOUBLE = roundoff(torch.float32), roundoff(torch.float64)
+BFLOAT16, SINGLE, DOUBLE = roundoff(torch.bfloat16), roundoff(torch.float32), roundoff(torch.float64)
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,11 @@ class Precision:
     operand: float
     """Of a few values made from the inputs, such as a scaled input or a stored residual."""
     accumulator: float
+
+    @property
+    def hides_steady_errors(self) -> bool:
+        """Whether the allowance for each element admits an error of a percent, which their mean can still show."""
+        return self.operand == BFLOAT16 >= self.output
 
 
 def precision_of(

@@ -11,16 +11,20 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from devtest.checker.call import Call, Tensors
+from devtest.checker.call import GRAD, Call, Tensors
 from devtest.checker.elements import take, wide, widened
 from devtest.checker.inputs.draw import Draw
 from devtest.checker.inputs.sampling import generator_for
+from devtest.checker.tolerance.precision import SINGLE
 from devtest.tensors import is_integral
 
 # Small enough for a slope, yet visible to a reference that computes in float32.
 _NUDGE = 2.0**-20
 _STEEP = 2.0**8
+_ARITHMETIC = {"add", "sub", "mul", "div", "sum", "mean", "mm", "bmm", "sqrt", "rsqrt", "exp", "log"}
+_NOISY_RUNS = 4
 
 
 def _finite_distance(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
@@ -42,6 +46,29 @@ def _without_tf32(device: torch.device) -> Iterator[None]:
             user.fp32_precision = "tf32"
 
 
+class _NoisyArithmetic(TorchDispatchMode):
+    """Moves the result of each arithmetic operator at random, as far as rounding it to float32 could."""
+
+    def __init__(self, generator: torch.Generator) -> None:
+        super().__init__()
+        self._generator = generator
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # which would take a second to import
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs or {}))
+        if (
+            op.overloadpacket.__name__ in _ARITHMETIC
+            and isinstance(result, torch.Tensor)
+            and result.dtype == torch.float64
+        ):
+            noise = torch.empty(result.shape, dtype=result.dtype, device=self._generator.device)
+            result.mul_(noise.uniform_(1 - SINGLE, 1 + SINGLE, generator=self._generator).to(result.device))
+        return result
+
+
 class Reruns:
     def __init__(self, call: Call, draw: Draw, seed: int) -> None:
         self._call, self.draw, self._seed = call, draw, seed
@@ -50,16 +77,24 @@ class Reruns:
         self.terms: dict[str, int] | None = None
         self.nudges = 0
         self._changes: dict[str, torch.Tensor] = {}
+        self.kinks: dict[str, torch.Tensor] = {}
+        """How far each element of a gradient has jumped at a nudge, if any has."""
+        self.inner_errors: dict[str, torch.Tensor] | None = None
+        """The root mean square of each element's errors under noisy arithmetic, once that is measured."""
         self.swings: dict[str, float] = {}
 
     @functools.cached_property
     def _generator(self) -> torch.Generator:
         return generator_for(self._call.data_device, self._seed, "reruns")
 
-    def _answers(self, inputs: Tensors) -> dict[str, torch.Tensor]:
+    def _answers(self, inputs: Tensors, mode: TorchDispatchMode | None = None) -> dict[str, torch.Tensor]:
         """Empty if the reference cannot take these inputs: it owes us only the widened ones."""
         try:
-            with warnings.catch_warnings(action="ignore"), _without_tf32(self._call.reference_device):
+            with (
+                warnings.catch_warnings(action="ignore"),
+                _without_tf32(self._call.reference_device),
+                mode or contextlib.nullcontext(),
+            ):
                 answers = self._call.expected(inputs)
         except Exception:
             return {}
@@ -82,6 +117,10 @@ class Reruns:
     @functools.cached_property
     def in_float32(self) -> Tensors:
         return self._with_floats(lambda _, x: x.to(torch.complex64 if x.is_complex() else torch.float32, copy=True))
+
+    @functools.cached_property
+    def in_bfloat16(self) -> Tensors:
+        return self._with_floats(lambda _, x: x.to(x.dtype if x.is_complex() else torch.bfloat16, copy=True))
 
     def measure_own(self) -> None:
         dtypes = {x.dtype for x in self.draw.inputs.values() if not is_integral(x.dtype)}
@@ -113,10 +152,23 @@ class Reruns:
             size = size.clamp_min_(size.mean())
             if bool((change > _STEEP * _NUDGE * size).any()) and name in opposite():
                 # A jump, as in floor or at a tie, is no slope. It shows on one side only, or is as large as the result.
-                change = change.minimum(_finite_distance(wide(opposite()[name]), expected))
+                other = _finite_distance(wide(opposite()[name]), expected)
+                if name.endswith(GRAD):
+                    jumps = change.maximum(other)
+                    self.kinks[name] = jumps.maximum(self.kinks.get(name, jumps))
+                change = change.minimum(other)
                 change = change.masked_fill_(change > size / 4, 0)
             self._changes[name] = change.hypot_(self._changes[name]) if name in self._changes else change
         self.nudges += 1
+
+    def measure_inner_errors(self) -> None:
+        """The reference's own error in float32 may be small by luck, or zero where equal terms cancel."""
+        squares: dict[str, torch.Tensor] = {}
+        for _ in range(_NOISY_RUNS):
+            inputs = {name: widened(x) for name, x in self.draw.inputs.items()}
+            for name, answer in self._answers(inputs, _NoisyArithmetic(self._generator)).items():
+                squares[name] = _finite_distance(wide(answer), self._expected(name)).square_() + squares.get(name, 0)
+        self.inner_errors = {name: total.div_(_NOISY_RUNS).sqrt_() for name, total in squares.items()}
 
     def slopes(self, name: str, index: torch.Tensor) -> torch.Tensor | None:
         changes = self._changes.get(name)
@@ -132,6 +184,18 @@ class Reruns:
 
     def with_shifted_inputs(self, shift: float) -> Tensors:
         return self._with_floats(lambda _, x: widened(x).add_(shift))
+
+    def with_changed_input(self, name: str, change: Callable[[torch.Tensor], torch.Tensor]) -> Tensors:
+        """`change` gets a float64 copy of that input, or of the parts of a complex one."""
+
+        def changed(other: str, x: torch.Tensor) -> torch.Tensor:
+            if other != name:
+                return widened(x)
+            return (
+                torch.view_as_complex(change(torch.view_as_real(widened(x)))) if x.is_complex() else change(widened(x))
+            )
+
+        return self._with_floats(changed)
 
     def with_short_inputs(self, fraction_bits: int, truncate: bool) -> Tensors:
         def shorten(_: str, x: torch.Tensor) -> torch.Tensor:

@@ -8,9 +8,9 @@ from devtest.checker.call import Call
 from devtest.checker.inputs import patterns
 from devtest.checker.inputs.sampling import Sampler
 
-PLAIN = [value for value in vars(patterns).values() if isinstance(value, patterns.Pattern)]
+PLAIN = [value for value in vars(patterns).values() if isinstance(value, patterns.Pattern) and not value.special]
 PLAIN += [*patterns.SPIKED, *patterns.SPIKED_MASKS, *patterns.LIMITS]
-ALL = [*PLAIN, *(patterns.special("x", kind) for kind in patterns.SPECIAL_VALUES)]
+ALL = [*PLAIN, *patterns.with_special_values("x"), patterns.DENORMALS]
 
 
 def sampler_of(constraint=None, **arguments):
