@@ -38,6 +38,7 @@ class Tolerance:
 
     @property
     def is_explicit(self) -> bool:
+        """Whether it replaces the derived tolerance."""
         return self.atol is not None or self.rtol is not None
 
 

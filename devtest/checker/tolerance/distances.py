@@ -46,6 +46,7 @@ def float_errors(actual: torch.Tensor, expected: torch.Tensor, dtype: torch.dtyp
         fine |= overflows & (actual.isnan() | (actual == highest * expected.sign()))
     if lenient:  # near the end of the range a factor or a term may overflow, and then NaN is near too
         fine |= ~expected.isfinite() | ((expected.abs() > highest**0.8) & ~actual.isfinite())
+        fine |= overflows & (errors < expected.abs() / 2) & (errors < highest)  # or rounding may keep it just inside
     return errors.nan_to_num_(math.inf, math.inf).masked_fill_(fine, 0)
 
 

@@ -46,14 +46,14 @@ def _hidden_sizes(reruns: Reruns, name: str) -> tuple[torch.Tensor, torch.Tensor
 
 
 def _overflows_in_half(reruns: Reruns, name: str) -> bool:
-    """Whether the reference's errors in half go beyond those in bfloat16, which has fewer digits but a wider range."""
+    """Whether the reference's errors are gross in half but not in bfloat16, whose range is wider."""
     own, expected = (reruns.own or {}).get(name), reruns.draw.expected[name]
     if own is None or expected is None or all(x.dtype != torch.float16 for x in reruns.draw.inputs.values()):
         return False
     if (coarse := reruns.in_bfloat16.get(name)) is None:
         return True
     half, wide_range = (rms((wide(sampled(x)) - sampled(expected)).abs().nan_to_num(0, 0)) for x in (own, coarse))
-    return half > 2 * wide_range
+    return half > max(2 * wide_range, rms(sizes_of(wide(sampled(expected)), torch.float16)) / 4)
 
 
 class ModelFitter:

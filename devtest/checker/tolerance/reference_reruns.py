@@ -50,7 +50,7 @@ class _NoisyArithmetic(TorchDispatchMode):
     """Moves the result of each arithmetic operator at random, as far as rounding it to float32 could."""
 
     def __init__(self, generator: torch.Generator) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._generator = generator
 
     @classmethod

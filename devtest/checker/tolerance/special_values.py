@@ -47,9 +47,11 @@ def without_open_elements(output: JudgedOutput, planted: Planted, reruns: Reruns
     if not (others := [answer for answer in answers if answer is not None]):
         return output
     depends = functools.reduce(torch.logical_or, (answer != others[0] for answer in others))
-    if output.expected.dtype == torch.int64:
+    if output.expected.dtype == torch.int64 and planted.value != 0:
         # Of several positions that hold a NaN, or equal values, any will do.
-        is_open = _is_a_pick(output, planted, reruns, others) if is_nan else depends & (planted.value != 0)
+        is_open = _is_a_pick(output, planted, reruns, others)
+        if math.isinf(planted.value):
+            is_open |= depends
         is_open &= (actual >= 0) & (actual < max(x.numel() for x in reruns.draw.inputs.values()))
     elif not is_nan:
         is_open = expected.isnan()  # inf - inf, 0 * inf or 0 / 0 in one way of writing it, and a limit in another
@@ -67,7 +69,7 @@ def without_open_elements(output: JudgedOutput, planted: Planted, reruns: Reruns
 
 
 def _is_a_pick(output: JudgedOutput, planted: Planted, reruns: Reruns, others: list[torch.Tensor]) -> torch.Tensor:
-    """Where no number in the NaN's place gives the reference's answer, or it answers as if all were NaN."""
+    """Where no number in that place gives the reference's answer, or it answers as if all were NaN."""
     expected = wide(output.expected)
     is_open = functools.reduce(torch.logical_and, (answer != expected for answer in others))
     all_nan = reruns.with_changed_input(planted.input, lambda x: x.fill_(math.nan)).get(output.name)

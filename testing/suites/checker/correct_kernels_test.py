@@ -52,6 +52,27 @@ REWRITTEN = {
 }
 
 
+def textbook_layer_norm(x):
+    return (x - x.mean(1, keepdim=True)) * (x.var(1, correction=0, keepdim=True) + 1e-5).rsqrt()
+
+
+# On rows of one or two values their gradients are little but the noise of a cancellation.
+NORMALIZING = {
+    "layer_norm": (lambda x: F.layer_norm(x, x.shape[1:]), textbook_layer_norm),
+    "group_norm": (lambda x: F.group_norm(x[:, None], 1)[:, 0], textbook_layer_norm),
+    "normalize": (F.normalize, F.normalize),
+    "softmax": (lambda x: x.softmax(1), lambda x: (x - x.logsumexp(1, keepdim=True)).exp()),
+}
+
+
+def check_tiny_widths(name, device, dtype, seed=None):
+    op, reference = NORMALIZING[name]
+    for width in (1, 2, 3):
+        Checker(lambda x: op(x), lambda x: reference(x), device, seed=seed).check(
+            x=Input((4, width), dtype, requires_grad=True)
+        )
+
+
 def check_operator(name, device, dtype, seed=None):
     op = operator = OPERATORS[name]
     if torch.device(device).type == "cuda" and name in CUDA_WORKAROUNDS:
@@ -83,6 +104,18 @@ class TestCorrectKernels(TestCase):
     def test_user_kernel_over_many_seeds(self, device, dtype, name):
         for seed in MANY_SEEDS:
             USER_KERNELS[name](device, dtype, seed)
+
+    @FLOATS
+    @parametrize("name", NORMALIZING, name_fn=str)
+    def test_tiny_widths(self, device, dtype, name):
+        check_tiny_widths(name, device, dtype)
+
+    @slowTest
+    @FLOATS
+    @parametrize("name", NORMALIZING, name_fn=str)
+    def test_tiny_widths_over_many_seeds(self, device, dtype, name):
+        for seed in MANY_SEEDS:
+            check_tiny_widths(name, device, dtype, seed)
 
     @FLOATS
     @parametrize("name", REWRITTEN, name_fn=str)

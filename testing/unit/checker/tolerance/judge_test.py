@@ -161,3 +161,34 @@ class TestExplicit:
     def test_one_that_zeros_would_pass_is_an_error(self):
         with pytest.raises(UsageError, match="zeros would pass"):
             Checker(lambda x: x * 0, lambda x: x.softmax(0), tolerance=1e-2).check(x=Input(40_000, dist="normal"))
+
+
+def test_at_a_tie_either_sides_gradient_is_right():
+    def distance(a, b):
+        return (a - b) * torch.where(a > b, 1, -1)
+
+    def tie(arguments):
+        arguments["b"][::2] = arguments["a"][::2]
+
+    arguments = {"a": Input(50, requires_grad=True), "b": Input(50), "constraint": tie}
+    assert verdict(distance, lambda a, b: (a - b).abs(), **arguments) is None
+    assert verdict(lambda a, b: distance(a, b) + 3 * (a - b) * (a == b), distance, **arguments) is not None
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_points_distance_from_itself_may_be_noise(seed):
+    assert Checker(lambda x: torch.cdist(x, x), lambda x: torch.cdist(x, x), seed=seed).check(x=Input((50, 8))).probes
+
+
+def test_a_breakdown_that_the_reference_shares_fails_if_it_lasts():
+    def one_by_one(x):
+        return sum(x.unbind(1))
+
+    assert verdict(one_by_one, one_by_one, x=Input((3, 700), torch.bfloat16, low=1, high=2)) is Bug.LOST_PRECISION
+
+
+def test_overflow_in_half_fails_though_the_reference_shares_it():
+    def rms_norm(x):
+        return x * x.square().mean(1, keepdim=True).add(1e-5).rsqrt()
+
+    assert verdict(rms_norm, rms_norm, x=Input((9, 64), torch.half)) is Bug.VALUE_RANGE
