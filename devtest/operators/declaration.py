@@ -15,7 +15,7 @@ from devtest.checker.check import Check
 from devtest.operators.sizes.choices import Size, Sizes, describe
 from devtest.settings import UsageError
 
-Arguments = Callable[..., Mapping[str, Any] | None]
+Arguments = Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Declaration:
     def prepare(self, arguments: Any, device: str | torch.device, seed: int) -> Check:
         options = {"reference_device": device, **self.options, "seed": seed}
         check = Checker(self.op, self.reference, device, **options).prepare(arguments)
-        return dataclasses.replace(check, name=self.name or check.name, call=check.call.flattened())
+        return dataclasses.replace(check, name=self.name or check.name)
 
     def check_at(self, sizes: Sizes, device: str | torch.device, dtype: torch.dtype, seed: int) -> Check | None:
         """None if the sizes clash."""
@@ -77,7 +77,7 @@ def takes_dtype(function: Arguments) -> bool:
     return "dtype" in inspect.signature(function).parameters
 
 
-def evaluate(function: Arguments, sizes: Sizes, dtype: torch.dtype, seed: int) -> Mapping[str, Any] | None:
+def evaluate(function: Arguments, sizes: Sizes, dtype: torch.dtype, seed: int) -> Any:
     """Calls a function of the sizes. Random data that it makes is the same each time."""
     with _seeded(seed):
         return function(**sizes, **({"dtype": dtype} if takes_dtype(function) else {}))

@@ -1,5 +1,6 @@
 """`Operator`: one declaration, from which every aspect's checks are made."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,11 +12,15 @@ from devtest import this_process
 from devtest.checker import Checker
 from devtest.checker.execution.harness import Harness
 from devtest.checker.results import CheckFailure
+from devtest.checker.signature.binding import POSITIONAL
+from devtest.checker.signature.names import name_of
+from devtest.operators import benchmarking
 from devtest.operators.aspects import ASPECTS, aspect_names
 from devtest.operators.coverage import Coverage, OperatorResult
 from devtest.operators.declaration import Arguments, BadCall, Declaration, takes_dtype
 from devtest.operators.sizes.choices import describe, parse_size
 from devtest.operators.tester import Aspect, Tester
+from devtest.operators.timing import Benchmark
 from devtest.settings import UsageError, unknown
 from devtest.tensors.formats import dtype_name
 
@@ -137,10 +142,50 @@ class Operator:
         record(str(coverage))
         return coverage
 
+    def benchmark(
+        self,
+        device: str | torch.device = "cpu",
+        dtype: torch.dtype | None = None,
+        seed: int | None = None,
+        *,
+        baseline: Callable[..., Any] | None = None,
+        sizes: Mapping[str, Any] | None = None,
+        seconds: float = 1.0,
+    ) -> Benchmark:
+        """Checks the operator, then times it beside a baseline, forward and backward. The figures reach the report.
+
+            rms_norm.benchmark("cuda", torch.bfloat16, sizes=dict(m=8192)).assert_at_least(2)
+
+        Args:
+            device: Where both run. A GPU is held alone meanwhile.
+            dtype: By default the first of the declared ones.
+            seed: By default the run's.
+            baseline: What to beat: a function of the reference's arguments. By default the reference, in `dtype`.
+            sizes: Replaces some of the typical sizes.
+            seconds: About how long to measure. Longer narrows the ratio's range.
+        """
+        __tracebackhide__ = True
+        declaration, dtype = self.declaration, dtype or self.declaration.dtypes[0]
+        for name in (sizes or {}).keys() - declaration.sizes.keys():
+            raise unknown("size", name, declaration.sizes)
+        if not callable(baseline or declaration.reference) or not seconds > 0:
+            raise UsageError("a benchmark needs a function as baseline= or as the reference, and seconds above 0.")
+        chosen = {name: parse_size(name, [value]) for name, value in {**declaration.typical, **(sizes or {})}.items()}
+        ours = dataclasses.replace(declaration, sizes=chosen)
+        theirs = dataclasses.replace(
+            ours, reference=baseline or ours.reference, options={**ours.options, "reference_device": device}
+        )
+        check, to_beat = (each.typical_check(device, dtype, declaration.seed(seed)) for each in (ours, theirs))
+        title = ", ".join(filter(None, [check.name, describe(ours.typical), dtype_name(dtype)]))
+        name = "the reference" if baseline is None else name_of(baseline)
+        return benchmarking.benchmark(check, to_beat.call, "the baseline" if name == "op" else name, title, seconds)
+
     def samples(
         self, device: str | torch.device = "cpu", dtype: torch.dtype | None = None, seed: int | None = None
-    ) -> Iterator[dict[str, Any]]:
+    ) -> Iterator[Any]:
         """Yields real arguments, for tests of your own: at the typical sizes, then at small and ragged ones.
+
+        Each has the form that the function of the arguments gives: a dict of keywords, or a tuple.
 
         Args:
             device: Where the tensors lie.
@@ -155,13 +200,18 @@ class Operator:
             yield _sample(tester, sizes)
 
 
-def _sample(tester: Tester, sizes: Mapping[str, Any]) -> dict[str, Any]:
+def _sample(tester: Tester, sizes: Mapping[str, Any]) -> Any:
     check = tester.check_at(sizes)
-    harness = Harness(check.call, check.options, check.seed)
-    arguments = harness.executor.arguments(harness.first.inputs)
-    for name in check.call.differentiated:
-        arguments[name].requires_grad_()
-    return arguments
+    call, harness = check.call, Harness(dataclasses.replace(check.call, reference=None), check.options, check.seed)
+    # The copies lie in ordinary memory, which a test may save or resize.
+    tensors = {name: tensor.detach().clone() for name, tensor in harness.executor.tensors(harness.first.inputs).items()}
+    for name in call.differentiated:
+        tensors[name].requires_grad_()
+    keywords = call.signature.nested(call.values(tensors))
+    by_position = tuple(keywords.pop(name) for name in list(keywords)[: call.signature.positional])
+    if by_position and keywords:
+        return {POSITIONAL: by_position, **keywords}
+    return by_position or keywords
 
 
 def _parse_dtypes(given: Any) -> list[torch.dtype]:

@@ -1,6 +1,7 @@
 """Runs an aspect's checks of one operator on one device and dtype, under the one policy on refusals."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
@@ -10,13 +11,13 @@ from devtest.checker.call import Call, Unpaired
 from devtest.checker.check import Check
 from devtest.checker.results import Bug, CheckFailure, Finding
 from devtest.checker.session import Found, Probe, Session
+from devtest.operators import wrapping
+from devtest.operators.confirmation import run_confirmed, with_files
 from devtest.operators.coverage import Coverage
 from devtest.operators.declaration import Declaration
 from devtest.operators.sizes.choices import Sizes
 from devtest.operators.sizes.search import SizeSearch
 from devtest.settings import UsageError
-
-IMPRECISE = (Bug.LOST_PRECISION, Bug.BIASED_ROUNDING)
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,10 @@ class Tester:
         __tracebackhide__ = True
         self.coverage = Coverage()
         try:
-            aspect.run(self)
+            # Odd sizes and transforms make torch warn, which is no news and must not be raised as an error.
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                aspect.run(self)
             if must_support and self.coverage.refusals:
                 self._fail(Finding(Bug.EXCEPTION, f"supports= names this aspect, but the operator {self.coverage}"))
         except CheckFailure as failure:
@@ -64,9 +68,10 @@ class Tester:
         return self.coverage
 
     def check_at(self, sizes: Sizes, *probes: Probe) -> Check:
-        """One call on ordinary values, then these probes. The sizes are some that the search has found."""
+        """One call on ordinary values, then these probes. Its functions take flat keywords, ready to be wrapped."""
         check = self.sizes.check_at(sizes)
-        assert check is not None
+        assert check is not None, "the sizes are some that the search has found"
+        check = wrapping.flattened(check)
         return dataclasses.replace(check, probes=[*check.probes, *probes])
 
     def attempt(self, what: str, check: Check, any_error_refuses: bool = False, excused: Collection[Bug] = ()) -> bool:
@@ -79,8 +84,9 @@ class Tester:
             excused: The kinds of bug that this check cannot fairly tell.
         """
         __tracebackhide__ = True
+        check = dataclasses.replace(check, facts={**check.facts, "trying": what})
         try:
-            dataclasses.replace(check, facts={**check.facts, "trying": what}).run(save=False)
+            run_confirmed(check)
         except CheckFailure as failure:
             if isinstance(failure.__cause__, torch.OutOfMemoryError):
                 self.leave_out(what, "there is too little free memory")
@@ -89,7 +95,7 @@ class Tester:
                 self.refuse(what, failure.__cause__)
                 return False
             if failure.kind not in excused:
-                raise _saved(what, check, failure) from failure.__cause__
+                raise with_files(check, failure) from failure.__cause__
         except UsageError as error:
             if isinstance(error, Unpaired):
                 raise
@@ -113,13 +119,3 @@ class Tester:
             raise Found(finding)
 
         dataclasses.replace(self.check_at(self.sizes.small), probes=[Probe("supports", find)]).run()
-
-
-def _saved(what: str, check: Check, failure: CheckFailure) -> CheckFailure:
-    """Only now is it known to be a bug, so it is run again to leave its files."""
-    if check.output_dir and not failure.device_failed:
-        try:
-            dataclasses.replace(check, facts={**check.facts, "trying": what}).run()
-        except CheckFailure as again:
-            return again if again.kind is failure.kind else failure
-    return failure

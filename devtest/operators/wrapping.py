@@ -8,14 +8,27 @@ import torch
 
 from devtest.checker.call import Call
 from devtest.checker.check import Check
+from devtest.checker.execution.harness import Harness
 from devtest.checker.results import Bug, CheckFailure
 from devtest.checker.signature.trees import leaves
+from devtest.checker.specs import Given, TensorSpec
 
 Function = Callable[..., Any]
 
 
 def with_call(check: Check, **changes: Any) -> Check:
     return dataclasses.replace(check, call=dataclasses.replace(check.call, **changes))
+
+
+def flattened(check: Check) -> Check:
+    """With functions that take each tensor by its flat name, and with what the reference updates marked as written."""
+    call = Harness(check.call, check.options, check.seed).call if check.call.given else check.call
+    return dataclasses.replace(check, call=call.flattened())
+
+
+def tensors_of(call: Call) -> dict[str, TensorSpec]:
+    """Those that the operator gets: not the parameters of a module that is its reference."""
+    return {name: spec for name, spec in call.specs.items() if not (isinstance(spec, Given) and spec.is_reference_only)}
 
 
 def with_both(check: Check, wrap: Callable[[Function], Function]) -> Check:

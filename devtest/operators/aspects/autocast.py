@@ -8,8 +8,9 @@ import torch
 from devtest.checker.call import Call
 from devtest.checker.signature.trees import leaves
 from devtest.operators import wrapping
+from devtest.operators.confirmation import IMPRECISE
 from devtest.operators.declaration import Declaration
-from devtest.operators.tester import IMPRECISE, Aspect, Tester
+from devtest.operators.tester import Aspect, Tester
 
 _SHORT = (torch.float16, torch.bfloat16)
 

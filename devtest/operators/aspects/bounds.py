@@ -11,6 +11,7 @@ from devtest.checker.memory.layouts import MISALIGNED
 from devtest.checker.results import Bug, Finding
 from devtest.checker.session import Found, Probe, Session
 from devtest.hardware import sanitizers
+from devtest.operators import wrapping
 from devtest.operators.declaration import Declaration
 from devtest.operators.memory import placing
 from devtest.operators.memory.address_range import Unavailable
@@ -42,7 +43,7 @@ def _run(tester: Tester) -> None:
 
 def _probe(session: Session) -> None:
     whole = _ALLOCATORS_ALIGNMENT[session.call.device.type]
-    for name, spec in session.call.specs.items():
+    for name, spec in wrapping.tensors_of(session.call).items():
         # As tight as a vector load allows, unless the operator needs the alignment of a new tensor.
         may_be_a_view = spec.layouts is None or MISALIGNED in spec.layouts
         if not (may_be_a_view and _try(session, name, placing.AgainstPage(True, _VECTOR), may_refuse=True)):

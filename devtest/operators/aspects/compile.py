@@ -1,7 +1,6 @@
 """Under `torch.compile`, with static shapes and with dynamic ones."""
 
 import functools
-import warnings
 
 import torch
 
@@ -19,12 +18,11 @@ def _run(backend: str, tester: Tester) -> None:
             # Or the graph of one kind would serve the other, and past eight of them none would be compiled.
             torch.compiler.reset()
             for sizes in chosen:
-                check = tester.check_at(sizes)
+                check = search.check_at(sizes)
+                assert check is not None
                 compiled = wrapping.with_call(check, op=torch.compile(check.call.op, backend=backend, dynamic=dynamic))
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")  # of graph breaks, which are allowed
-                    what = f"{'dynamic' if dynamic else 'static'} shapes at {describe(sizes)}"
-                    tester.attempt(what, compiled, any_error_refuses=True)
+                what = f"{'dynamic' if dynamic else 'static'} shapes at {describe(sizes)}"
+                tester.attempt(what, compiled, any_error_refuses=True)
     finally:
         torch.compiler.reset()
 

@@ -2,12 +2,17 @@
 
 import dataclasses
 import os
+import sys
 
 import torch
 
 from devtest.checker.call import Call
+from devtest.checker.check import Check
+from devtest.checker.results import Bug
+from devtest.operators import wrapping
+from devtest.operators.confirmation import IMPRECISE
 from devtest.operators.declaration import Declaration, takes_dtype
-from devtest.operators.tester import IMPRECISE, Aspect, Tester
+from devtest.operators.tester import Aspect, Tester
 from devtest.tensors import is_integral
 from devtest.tensors.formats import dtype_name
 
@@ -21,22 +26,35 @@ def _undeclared(declaration: Declaration, dtype: torch.dtype) -> list[torch.dtyp
     return [each for each in kin if each not in declaration.dtypes]
 
 
+def _may_be_interpreted() -> bool:
+    return os.environ.get("TRITON_INTERPRET") == "1" and "triton.runtime.interpreter" in sys.modules
+
+
 def _run(tester: Tester) -> None:
     __tracebackhide__ = True
     sizes = tester.sizes.right_around(33)[0]
     for dtype in _undeclared(tester.declaration, tester.dtype):
         what = f"the undeclared {dtype_name(dtype)}"
-        if dtype == torch.bfloat16 and os.environ.get("TRITON_INTERPRET") == "1":
+        if dtype == torch.bfloat16 and _may_be_interpreted():
             tester.leave_out(what, "Triton's interpreter does its arithmetic wrongly")
         elif check := tester.sizes.check_at(sizes, dtype=dtype):
             # No precision was promised in this dtype.
             coarse = torch.bfloat16 if dtype.is_floating_point else None
-            options = dataclasses.replace(check.options, compute_dtype=coarse, tolerance=None)
-            check = dataclasses.replace(check, options=options)
-            tester.attempt(what, check, any_error_refuses=True, excused=IMPRECISE)
+            options = dataclasses.replace(check.options, compute_dtype=coarse, tolerance=None, returns=coarse and dtype)
+            check = _returning(dtype, dataclasses.replace(wrapping.flattened(check), options=options))
+            tester.attempt(what, check, any_error_refuses=True, excused=(*IMPRECISE, Bug.WRONG_DTYPE))
     # Here a refusal is a right answer.
     tester.coverage.passed += sum(map(len, tester.coverage.refusals.values()))
     tester.coverage.refusals.clear()
+
+
+def _returning(dtype: torch.dtype, check: Check) -> Check:
+    """Nor was a result's dtype promised, and a wrong one would keep its values from being judged."""
+
+    def cast(result: torch.Tensor) -> torch.Tensor:
+        return result.to(dtype) if result.is_floating_point() and dtype.is_floating_point else result
+
+    return wrapping.with_call(check, op=wrapping.on_copies(check.call, check.call.op, lambda _, tensor: tensor, cast))
 
 
 def _why_not(declaration: Declaration, call: Call, device: str) -> str | None:

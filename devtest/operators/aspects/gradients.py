@@ -10,26 +10,29 @@ from torch.autograd import forward_ad
 
 from devtest.checker.call import Call
 from devtest.checker.check import Check
+from devtest.checker.probes import expanded_gradients
 from devtest.checker.results import Bug, CheckFailure
+from devtest.checker.session import Probe
 from devtest.checker.signature.trees import leaves
 from devtest.operators import wrapping
+from devtest.operators.confirmation import IMPRECISE
 from devtest.operators.declaration import Declaration
-from devtest.operators.tester import IMPRECISE, Aspect, Tester
+from devtest.operators.tester import Aspect, Tester
 from devtest.operators.wrapping import Function
 
 Derivative = Callable[[Function, Sequence[str], Sequence[int], dict[str, Any]], list[torch.Tensor]]
 """Takes a function, the inputs and the places of the results to differentiate, and the arguments."""
 
 
-def _ragged(tester: Tester) -> Check:
-    return tester.check_at(tester.sizes.right_around(33)[0])
+def _ragged(tester: Tester, *probes: Probe) -> Check:
+    return tester.check_at(tester.sizes.right_around(33)[0], *probes)
 
 
 def _tensors(returned: Any) -> list[torch.Tensor]:
     return [each for each in leaves(returned) if torch.is_tensor(each)]
 
 
-def _differentiable(tester: Tester, check: Check) -> list[int]:
+def _differentiable(check: Check) -> list[int]:
     """The places of the returned tensors that both the operator and the reference differentiate."""
     places: list[set[int]] = []
 
@@ -53,24 +56,11 @@ def _first_order(tester: Tester) -> None:
     choices = [[name] for name in names] + [[other for other in names if other != name] for name in names] + [names]
     for chosen in dict.fromkeys(tuple(each) for each in choices if each):
         tester.attempt(f"{' and '.join(chosen)} frozen", wrapping.frozen(check, chosen))
-    if places := _differentiable(tester, check):
-        tester.attempt("upstream gradients with stride 0", wrapping.with_both(check, _with_constant_upstream))
+    tester.attempt("upstream gradients with stride 0", _ragged(tester, expanded_gradients.PROBE))
+    places = _differentiable(check)
     for place in places if len(places) > 1 else ():
         only = functools.partial(_with_one_result_used, place)
         tester.attempt(f"a gradient for result[{place}] alone", wrapping.with_both(check, only))
-
-
-def _with_constant_upstream(function: Function) -> Function:
-    """As from `result.sum()`."""
-
-    def call(**arguments: Any) -> Any:
-        returned = function(**arguments)
-        for result in _tensors(returned):
-            if result.requires_grad and result.numel():
-                result.register_hook(lambda grad: grad[(0,) * grad.ndim].clone().expand(grad.shape))
-        return returned
-
-    return call
 
 
 def _with_one_result_used(place: int, function: Function) -> Function:
@@ -118,7 +108,7 @@ def _second_derivative(
             raise NotImplementedError(f"the gradient of {cut[0]} does not require grad")
         # Not autograd.grad, which passes over the error that `once_differentiable` leaves in the graph.
         torch.autograd.backward(list(grads.values()), [_direction(x, 100 + k) for k, x in enumerate(grads.values())])
-    return [torch.zeros_like(x) if x.grad is None else x.grad for x in (*inputs, *upstream)]
+    return [torch.zeros_like(x) if x.grad is None else x.grad.clone() for x in (*inputs, *upstream)]
 
 
 def _forward_derivative(
@@ -139,14 +129,22 @@ def _compare(derivative: Derivative, what: str, tester: Tester) -> None:
     """Checks a derivative as if it were the operator."""
     __tracebackhide__ = True
     check = _ragged(tester)
-    names, places = check.call.differentiated, _differentiable(tester, check)
+    names, places = check.call.differentiated, _differentiable(check)
+    if not places:
+        tester.leave_out(what, "no returned tensor requires grad")
+        return
     derived = wrapping.with_both(
         wrapping.frozen(check), lambda function: lambda **arguments: derivative(function, names, places, arguments)
     )
     tolerance = None if isinstance(check.options.tolerance, Mapping) else check.options.tolerance
-    options = dataclasses.replace(check.options, verify=None, tolerance=tolerance)
+    options = dataclasses.replace(check.options, verify=None, tolerance=tolerance, returns=None)
     try:
-        tester.attempt(what, dataclasses.replace(derived, options=options), any_error_refuses=True, excused=IMPRECISE)
+        tester.attempt(
+            what,
+            dataclasses.replace(derived, options=options),
+            any_error_refuses=True,
+            excused=(*IMPRECISE, Bug.WRONG_DTYPE),
+        )
     except CheckFailure as failure:
         if failure.kind is Bug.WRONG_RESULT:
             wrapping.rename(failure, Bug.WRONG_GRADIENT, f"Here the results are {what}, along random directions.")
@@ -157,13 +155,18 @@ def _why_not(declaration: Declaration, call: Call, device: str) -> str | None:
     return None if call.differentiated else "no input requires grad"
 
 
+def _why_not_twice(declaration: Declaration, call: Call, device: str) -> str | None:
+    scratch = [name for name, spec in call.inputs.items() if spec.overwritten_in]
+    return _why_not(declaration, call, device) or (f"{scratch[0]} is declared as overwritten" if scratch else None)
+
+
 def _why_no_derivative(declaration: Declaration, call: Call, device: str) -> str | None:
-    return _why_not(declaration, call, device) or ("it writes to its arguments" if call.written else None)
+    return _why_not_twice(declaration, call, device) or ("it writes to its arguments" if call.written else None)
 
 
 ASPECTS = (
     Aspect("gradients", _first_order, _why_not),
-    Aspect("gradients_retained_graph", _retained_graph, _why_not),
+    Aspect("gradients_retained_graph", _retained_graph, _why_not_twice),
     Aspect(
         "gradients_second_order",
         functools.partial(_compare, _second_derivative, "second derivatives"),

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import re
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -35,9 +34,7 @@ Outputs = dict[str, torch.Tensor]
 def _without_waiting() -> Iterator[None]:
     """Makes a wait raise before the capture, which it would leave broken."""
     mode = torch.cuda.get_sync_debug_mode()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # that the mode is a prototype
-        torch.cuda.set_sync_debug_mode("error")
+    torch.cuda.set_sync_debug_mode("error")
     try:
         yield
     finally:

@@ -6,15 +6,17 @@ from typing import Any
 import torch
 
 from devtest.checker.check import Check
+from devtest.checker.memory.layouts import UNUSUAL
 from devtest.checker.results import Bug, CheckFailure
 from devtest.hardware import sanitizers
 from devtest.operators import wrapping
+from devtest.operators.confirmation import IMPRECISE
 from devtest.operators.memory import placing
 from devtest.operators.memory.address_range import Unavailable
 from devtest.operators.sizes import batching, costs, shrinking
 from devtest.operators.sizes.choices import Sizes, describe
 from devtest.operators.sizes.search import Status
-from devtest.operators.tester import IMPRECISE, Aspect, Tester
+from devtest.operators.tester import Aspect, Tester
 
 _PAST_A_GRID = 2**16 + 1
 _MOST_SECONDS = 4
@@ -65,10 +67,13 @@ def _long_axis(tester: Tester, name: str) -> None:
 def _far_rows(tester: Tester) -> None:
     __tracebackhide__ = True
     call = tester.check_at(tester.sizes.small).call
-    for name in [*call.specs, *([None] if call.differentiated else [])]:
+    names = [
+        name for name, spec in wrapping.tensors_of(call).items() if {"padded", "strided"} & {*(spec.layouts or UNUSUAL)}
+    ]
+    for name in [*names, *([None] if call.differentiated else [])]:
         check = tester.check_at(_with_many_rows(tester, name))
         what = f"the rows of {name or 'the upstream gradient'} far apart"
-        if name and _row_axis(check.call.specs[name].shape) is None:
+        if name and (name not in check.call.specs or _row_axis(check.call.specs[name].shape) is None):
             continue
         # With modest gaps first, so that a kernel which ignores the stride is not accused of overflowing it.
         if tester.attempt(what.replace("far ", ""), _spread(check, name, is_far=False)):
@@ -99,8 +104,8 @@ def _with_many_rows(tester: Tester, name: str | None) -> Sizes:
 
     def rows(sizes: Sizes) -> int:
         specs = tester.check_at(sizes).call.specs
-        shape = specs[name or next(iter(specs))].shape
-        return shape[0] if len(shape) > 1 else 0
+        spec = specs.get(name or next(iter(specs), ""))
+        return spec.shape[0] if spec and len(spec.shape) > 1 else 0
 
     for length in tester.declaration.lengths:
         verdict = search.near(small, length, _FAR_ROWS)

@@ -1,7 +1,6 @@
 """What a `torch.library` operator tells torch about itself must be true: its schema, its fake and its autograd."""
 
 import functools
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -82,9 +81,7 @@ def _probe(is_thorough: bool, session: Session) -> None:
 
 def _objections(op: Any, args: Any, kwargs: Any, with_opcheck: bool) -> Iterator[str]:
     for test in ("test_schema", "test_autograd_registration") if with_opcheck else ():
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            outcome = torch.library.opcheck(op, args, kwargs, test_utils=test, raise_exception=False)[test]
+        outcome = torch.library.opcheck(op, args, kwargs, test_utils=test, raise_exception=False)[test]
         # opcheck itself cannot run on every device and dtype.
         if isinstance(outcome, Exception) and not isinstance(outcome, NotImplementedError):
             yield f"opcheck's {test} fails for {op}: {outcome}"

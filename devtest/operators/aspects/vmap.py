@@ -1,6 +1,5 @@
 """Under `torch.vmap`, each member of a batch agrees with the plain call."""
 
-import warnings
 from collections.abc import Collection
 from typing import Any
 
@@ -9,6 +8,7 @@ import torch
 from devtest.checker.call import Call
 from devtest.checker.check import Check
 from devtest.checker.execution.harness import Harness
+from devtest.checker.memory.layouts import CONTIGUOUS
 from devtest.checker.signature.trees import leaves
 from devtest.operators import wrapping
 from devtest.operators.declaration import Declaration
@@ -18,15 +18,20 @@ from devtest.operators.tester import Aspect, Tester
 def _run(tester: Tester) -> None:
     __tracebackhide__ = True
     check = wrapping.frozen(tester.check_at(tester.sizes.right_around(33)[0]))
-    call, first = check.call, next(iter(check.call.inputs))
-    tries = [("every tensor", list(call.specs), 0), ("every tensor, on its last axis,", list(call.specs), -1)]
+    call, first, specs = check.call, next(iter(check.call.inputs)), wrapping.tensors_of(check.call)
+    # A tensor that must have another layout is shared by the members, as a module's parameters are.
+    names = [name for name, spec in specs.items() if spec.plain_layout == CONTIGUOUS and name not in call.given]
+    if first not in names or not call.written.keys() <= set(names):
+        tester.leave_out("all of it", "a tensor that would be batched has a layout of its own")
+        return
+    tries = [("every tensor", names, 0)]
+    if not any(specs[name].layouts for name in names):
+        tries.append(("every tensor, on its last axis,", names, -1))
     # An input alone is valid only if nothing ties it to the others.
     if len(call.inputs) > 1 and not check.options.constraint:
-        tries.append((f"only {first}", [first, *(name for name in call.specs if name in call.written)], 0))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of a slow fallback
-        for words, names, axis in tries:
-            tester.attempt(f"{words} batched", _batched(check, names, axis), any_error_refuses=True)
+        tries.append((f"only {first}", [first, *call.written], 0))
+    for words, batched, axis in tries:
+        tester.attempt(f"{words} batched", _batched(check, batched, axis), any_error_refuses=True)
 
 
 def _batched(check: Check, names: Collection[str], axis: int) -> Check:

@@ -67,7 +67,10 @@ class Batch:
                 return tensor.new_empty(spec.shape)
             if name not in self.axes:
                 return tensor
-            return tensor.repeat([copies if axis == self.axes[name] else 1 for axis in range(tensor.ndim)])
+            repeated = tensor.repeat([copies if axis == self.axes[name] else 1 for axis in range(tensor.ndim)])
+            if (strides := spec.placement(spec.plain_layout).strides) == repeated.stride() or 0 in strides:
+                return repeated
+            return repeated.new_empty_strided(repeated.shape, strides).copy_(repeated)
 
         def one_copy(tensor: torch.Tensor) -> torch.Tensor:
             """Every other row comes from the last copy, and the rest from all along."""
@@ -102,7 +105,7 @@ def find(search: SizeSearch, sizes: Sizes, name: str, length: int) -> Batch | No
     trial = search.check_at({**verdict.sizes, name: _TRIAL_COPIES * verdict.sizes[name]})
     if not (check and trial and check.call.reference and check.call.specs.keys() == trial.call.specs.keys()):
         return None
-    axes = {}
+    check, axes = wrapping.flattened(check), {}
     for each, spec in check.call.specs.items():
         if not isinstance(spec, Workspace) and (shape := trial.call.specs[each].shape) != spec.shape:
             if (axis := _grown_axis(spec.shape, shape, _TRIAL_COPIES)) is None:
@@ -122,7 +125,7 @@ def _repeats_agree(batch: Batch, whole: Call, inputs: Tensors) -> bool:
     assert call.reference is not None
 
     def outcome(function: wrapping.Function) -> list[torch.Tensor]:
-        given = {name: widened(inputs[name], call.reference_device) for name in call.inputs}
+        given = call.for_reference({name: widened(inputs[name], call.reference_device) for name in call.inputs})
         sources = [given[name].requires_grad_() for name in call.differentiated]
         with torch.enable_grad():
             returned = function(**{name: tensor.clone() for name, tensor in given.items()}, **call.plain)

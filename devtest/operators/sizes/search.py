@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from devtest.checker.call import Unpaired
 from devtest.checker.check import Check
 from devtest.checker.probes.required import algorithms, first_call
 from devtest.checker.results import CheckFailure
+from devtest.operators.confirmation import run_confirmed
 from devtest.operators.declaration import Declaration
 from devtest.operators.sizes import costs
 from devtest.operators.sizes.choices import Size, Sizes, describe
@@ -60,6 +62,7 @@ class SizeSearch:
         self._device, self._dtype, self._seed = device, dtype, seed
         self.typical = declaration.typical_check(device, dtype, seed)
         self.verdicts: dict[tuple[str, bool], Verdict] = {}
+        self._work: dict[str, float] = {}
         self._seconds: dict[str, float] = {}
 
     def check_at(self, sizes: Sizes, full: bool = False, dtype: torch.dtype | None = None) -> Check | None:
@@ -92,7 +95,7 @@ class SizeSearch:
                 return Verdict(sizes, Status.INVALID)
             if not self._is_affordable(sizes, check):
                 return Verdict(sizes, Status.TOO_LARGE)
-            check.run(save=False)
+            run_confirmed(check)
         except CheckFailure as failure:
             if failure.device_failed:
                 raise
@@ -118,8 +121,10 @@ class SizeSearch:
         quarter = {**sizes, **{name: sizes[name] // 256 * 64 for name in long}}
         if (smaller := self.check_at(quarter)) is None:
             return True
+        if (key := describe(quarter)) not in self._work:
+            self._work[key] = costs.reference_work(smaller) if self._is_affordable(quarter, smaller) else math.inf
         # Taken to be quadratic, as attention is.
-        return self._is_affordable(quarter, smaller) and 16 * costs.reference_work(smaller) <= _MOST_WORK[device]
+        return 16 * self._work[key] <= _MOST_WORK[device]
 
     def near(self, sizes: Sizes, name: str, length: int) -> Verdict:
         """Tries a length and, while that is refused or invalid, ever rounder ones above it."""

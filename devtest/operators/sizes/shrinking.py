@@ -1,11 +1,11 @@
 """Shrinks a failure to the smallest sizes that show it, and says what is special about them."""
 
-import bisect
 from collections.abc import Callable
 
 from devtest.checker.results import CheckFailure
+from devtest.operators.confirmation import IMPRECISE, with_files
 from devtest.operators.sizes.choices import Size, Sizes, describe
-from devtest.operators.sizes.search import SizeSearch, Status, Verdict
+from devtest.operators.sizes.search import CHEAP, SizeSearch, Status, Verdict
 
 _LANDMARKS = sorted({1, 2, 3, 4, *(tile + past for tile in (2**power for power in range(2, 17)) for past in (0, 1))})
 _TILES = [2**power for power in range(1, 11)]
@@ -17,11 +17,7 @@ def explained(search: SizeSearch, failed: Verdict) -> CheckFailure:
     notes = [_what_is_special(search, failed, name) for name in failed.sizes]
     check = search.check_at(failed.sizes, failed.is_full)
     assert check is not None and failed.failure is not None
-    try:
-        check.run()
-        failure = failed.failure  # it shows only now and then, or only on the first call
-    except CheckFailure as saved:
-        failure = saved
+    failure = with_files(check, failed.failure)
     lines = [f"The smallest sizes that fail are {describe(failed.sizes)}.", *filter(None, notes)]
     text, facts_start, facts = str(failure).partition("\n  call:")
     failure.args = ("\n".join([text, *lines]) + facts_start + facts,)
@@ -39,14 +35,29 @@ def _least_failing(search: SizeSearch, failed: Verdict, name: str) -> int:
     size, length = search.declaration.sizes[name], int(failed.sizes[name])
 
     def fails(value: int) -> bool:
-        return search.verdict({**failed.sizes, name: value}, failed.is_full).status is Status.FAILED
+        verdict = search.verdict({**failed.sizes, name: value}, failed.is_full)
+        # A plainly wrong result is not traded for a slight one, which may be another matter.
+        return verdict.status is Status.FAILED and (_is_slight(failed) or not _is_slight(verdict))
 
     landmarks = sorted({value for value in map(size.at_least, _LANDMARKS) if value is not None and value < length})
     length = next(filter(fails, landmarks), length)
     passing = max((value for value in landmarks if value < length), default=length)
-    between = size.allowed[bisect.bisect_right(size.allowed, passing) : bisect.bisect_left(size.allowed, length)]
-    place = bisect.bisect_left(between, True, key=fails)
-    return int(between[place]) if place < len(between) else length
+    # Each step goes to the nearest length that the operator accepts.
+    limit = length
+    while limit - passing > 1:
+        middle = (passing + limit) // 2
+        accepted = search.near(failed.sizes, name, middle)
+        if not accepted.ran or accepted.sizes[name] >= length:
+            limit = middle
+        elif fails(accepted.sizes[name]):
+            length, limit = accepted.sizes[name], middle
+        else:
+            passing = accepted.sizes[name]
+    return length
+
+
+def _is_slight(verdict: Verdict) -> bool:
+    return verdict.failure is not None and verdict.failure.kind in IMPRECISE
 
 
 def _what_is_special(search: SizeSearch, failed: Verdict, name: str) -> str | None:
@@ -54,8 +65,14 @@ def _what_is_special(search: SizeSearch, failed: Verdict, name: str) -> str | No
 
     def status(other: object) -> Status:
         sizes: Sizes = {**failed.sizes, name: other}
-        return search.verdict(sizes, failed.is_full).status if other in size.allowed else Status.INVALID
+        if other not in size.allowed:
+            return Status.INVALID
+        if search.elements(sizes) > max(CHEAP, 3 * search.elements(failed.sizes)):
+            return Status.TOO_LARGE
+        return search.verdict(sizes, failed.is_full).status
 
+    if size.is_length and _is_slight(failed):
+        return None  # where an error that grows first passes the tolerance is chance
     if size.is_length:
         return _about_a_length(name, value, size, status)
     passing = [repr(other) for other in size.allowed if status(other) is Status.PASSED]
@@ -79,7 +96,8 @@ def _about_a_length(name: str, length: int, size: Size, status: Callable[[int], 
         return f"It passes when {name} is a power of two: look at the lanes past the end."
     if passes(length + 1):
         return f"It passes with {name}={length + 1}."
-    below = (each for each in range(length - 1, max(length - 257, 0), -1) if status(each) is not Status.INVALID)
-    if (last := next((each for each in below if status(each) is not Status.REFUSED), None)) and passes(last):
+    below = (each for step in (1, *_TILES) if (each := (length - 1) // step * step))
+    last = next((each for each in below if status(each) in (Status.PASSED, Status.FAILED)), None)
+    if last and passes(last):
         return f"It passes with {name}={last}: look for a second block, or a path that only larger sizes take."
     return None

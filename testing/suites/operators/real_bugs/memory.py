@@ -61,7 +61,7 @@ def where_evaluates_both_arms(fixed):
     )
 
 
-@real_bug("Dao-AILab/flash-attention/issues/2374", None)
+@real_bug("Dao-AILab/flash-attention/issues/2374", "values")
 def unused_cache_slots_reach_the_result(fixed):
     """Their weights are 0, but 0 times NaN is NaN."""
 

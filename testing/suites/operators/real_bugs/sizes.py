@@ -25,7 +25,7 @@ def _linear(x, w, y, m, n, k, FIXED: tl.constexpr):
         tl.store(y + rows * n + columns, total)
 
 
-@real_bug("Dao-AILab/flash-attention/pull/2790", None)
+@real_bug("Dao-AILab/flash-attention/pull/2790", "sizes")
 def store_without_its_mask(fixed):
     """A matrix product stores whole tiles."""
 
