@@ -40,8 +40,16 @@ def assert_close(
     It takes the arguments of `torch.testing.assert_close`, and has its default tolerances.
 
     Args:
+        actual: The value under test.
+        expected: The right value. `rtol` is relative to it.
         allow_subclasses: If False, two tensors must be of the very same type.
-        rtol: Given alone, it leaves `atol` at the dtype's default, and the other way round.
+        rtol: The relative tolerance. By default, that of the dtype.
+        atol: The absolute tolerance. Either may be given alone, and the other keeps its default.
+        equal_nan: Whether NaN matches NaN.
+        check_device: Whether two tensors must be on one device.
+        check_dtype: Whether they must have one dtype.
+        check_layout: Whether they must have one layout, such as strided or sparse.
+        check_stride: Whether they must have the same strides.
         msg: A string to add to the message, or a function that rewrites the message.
         outliers: How many elements of each tensor may miss the tolerance: a count, or a share below 1. A NaN or an
             infinity is never an outlier.
@@ -79,7 +87,16 @@ def assert_equal(
     """What `TestCase.assertEqual` does: `assert_close` with the defaults of PyTorch's test class, for any objects.
 
     Args:
-        atol_override: The least default `atol`. An explicit `atol` wins over it; so too for `rtol_override`.
+        actual: The value under test.
+        expected: The right value.
+        msg: As in `assert_close`, like `atol`, `rtol`, `equal_nan` and `outliers`.
+        atol_override: The least default `atol`. An explicit `atol` wins over it.
+        rtol_override: The same for `rtol`.
+        exact_dtype: Whether two tensors must have one dtype.
+        exact_device: Whether they must be on one device.
+        exact_layout: Whether they must have one layout.
+        exact_stride: Whether they must have the same strides.
+        exact_is_coalesced: Whether two sparse tensors must both be coalesced, or neither.
     """
     __tracebackhide__ = True
     options = _cached_options(
@@ -110,8 +127,16 @@ def assert_allclose(
 ) -> None:
     """Asserts the same shape and close values, with the looser defaults of the former `torch.testing.assert_allclose`.
 
-    The parts of a complex number are judged each on their own. With `equal_nan="relaxed"`, two complex numbers match
-    if each has a NaN in any part.
+    The parts of a complex number are judged each on their own.
+
+    Args:
+        actual: The value under test.
+        expected: The right value.
+        rtol: The relative tolerance. Give both tolerances or neither.
+        atol: The absolute tolerance.
+        equal_nan: Whether NaN matches NaN. With "relaxed", two complex numbers match if each has a NaN in any part.
+        msg: A string to add to the message, or a function that rewrites the message.
+        outliers: As in `assert_close`.
     """
     __tracebackhide__ = True
     if (rtol is None) != (atol is None):

@@ -1,5 +1,6 @@
 """Compares the values of two dense tensors or arrays in bounded memory, one region at a time."""
 
+import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, cast
 
@@ -7,7 +8,16 @@ import numpy as np
 import torch
 
 from devtest.compare.dense.packed import Packed, read, unpacked
-from devtest.compare.dense.reading import MAX_DIMENSIONS, Dense, needs_copy, share_a_device, stored, to_lists
+from devtest.compare.dense.reading import (
+    MAX_DIMENSIONS,
+    Dense,
+    dequantized,
+    needs_copy,
+    share_a_device,
+    stored,
+    to_array,
+    to_lists,
+)
 from devtest.compare.dense.tiles import Tile, cut_up, extents_of, tiles, whole_of
 from devtest.compare.device.self_check import computes_in, is_shortcoming
 from devtest.compare.host.shortcuts import passes_quickly
@@ -23,6 +33,8 @@ REGION = 2**20
 COPIED_REGION = 2**19
 # Up to this many elements, bringing both sides to the host takes no longer than asking the device for a verdict.
 CROSSES_WHOLE = 2**12
+# Up to this many, the exact verdict on each takes less time than a first pass.
+_JUDGED_WHOLE = 2**12
 
 
 @without_modes
@@ -98,6 +110,10 @@ def scan_regions(actual: Dense | Packed, expected: Dense | Packed, rule: Rule) -
     elif not shape:
         left, right = (to_lists(values[None], flat=True)[0] for values in (actual, expected))
         return None if rule.accepts(left, right) else Mismatches.of_samples([Sample((), left, right)], 1, rule)
+    elif math.prod(shape) <= _JUDGED_WHOLE:
+        summary, everywhere = Summary(shape, rule), np.indices(shape).reshape(len(shape), -1)
+        summary.add_few(everywhere, *(to_array(dequantized(values)).reshape(-1) for values in (actual, expected)))
+        return summary.result()
     elif needs_copy(actual) or needs_copy(expected):
         regions = cut_up([whole_of(shape)], COPIED_REGION, actual, expected)
     else:

@@ -4,7 +4,7 @@ import torch
 
 
 def make_non_contiguous(tensor: torch.Tensor) -> torch.Tensor:
-    """A detached copy with a storage offset, a gap after each element and padding after each row.
+    """A detached copy of `tensor` with a storage offset, a gap after each element and padding after each row.
 
     The layout depends on the shape alone, so a failure repeats. The gaps hold set bits, which most float dtypes read
     as NaN. A tensor of fewer than two elements is contiguous whatever its strides, and is only copied.

@@ -12,7 +12,9 @@ from devtest.tensors.formats import FLOAT_FORMATS, SIGNED_OF_SIZE, integer_range
 from devtest.tensors.groups import is_integral
 
 rand_like = torch.rand_like
+"""`torch.rand_like`."""
 randn_like = torch.randn_like
+"""`torch.randn_like`."""
 
 _INT64 = integer_range(torch.int64)
 _RANKS: dict[torch.memory_format | None, int] = {torch.channels_last: 4, torch.channels_last_3d: 5}
@@ -34,11 +36,15 @@ def make_tensor(
 
     Args:
         shape: The sizes, one by one or as one sequence.
+        dtype: A bool, integer, floating or complex dtype.
+        device: Where the tensor lies.
         low: By default -9. It is cut to what `dtype` holds, as is `high`.
         high: By default 10 for integers, and 9 for floats and for each part of a complex number.
+        requires_grad: Makes it a leaf that requires a gradient.
         noncontiguous: Leaves a gap after each element, if there are two or more.
         exclude_zero: Replaces each zero with 1 (integers) or the smallest normal number, or else with the nearest
             number that is in the range.
+        memory_format: Its layout, such as `torch.channels_last`.
         generator: The source of random numbers. It may be on any device, so a CPU generator gives every device the
             same values.
     """

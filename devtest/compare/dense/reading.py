@@ -48,9 +48,12 @@ def share_a_device(actual: Dense, expected: Dense) -> bool:
         return False
     if actual.is_cpu or actual.device != expected.device or torch._C._are_functorch_transforms_active():
         return False
-    return all(
-        side.dtype in READABLE and side.ndim < _DEVICE_DIMENSIONS and _has_memory(side) and not _has_names(side)
-        for side in (actual, expected)
+    return _suits_operators(actual) and _suits_operators(expected)
+
+
+def _suits_operators(values: torch.Tensor) -> bool:
+    return (
+        values.dtype in READABLE and values.ndim < _DEVICE_DIMENSIONS and _has_memory(values) and not _has_names(values)
     )
 
 
@@ -114,6 +117,10 @@ def _through_python(values: torch.Tensor) -> Array:
     except RuntimeError:
         numbers = [element.item() for element in flat]
     return np.array(numbers, dtype_name(values.dtype)).reshape(values.shape)
+
+
+def dequantized(values: Dense) -> Dense:
+    return values.dequantize() if isinstance(values, torch.Tensor) and values.is_quantized else values
 
 
 def to_lists(values: Dense, flat: bool = False) -> Any:

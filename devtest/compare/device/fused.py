@@ -35,9 +35,10 @@ _works: dict[_Variant, bool] = {}
 
 def note_saving(actual: torch.Tensor, expected: torch.Tensor, launches: int, size: int) -> None:
     """The kernel would have spared this pair so many launches, and so many bytes through memory."""
-    if (variant := _variant(actual, expected)) is None or variant in _works:
+    seconds = max(launches * _LAUNCH_SECONDS, size / _BYTES_PER_SECOND)
+    if seconds < _LAUNCH_SECONDS or (variant := _variant(actual, expected)) is None or variant in _works:
         return
-    _savings[variant] += max(launches * _LAUNCH_SECONDS, size / _BYTES_PER_SECOND)
+    _savings[variant] += seconds
     if _savings[variant] >= COMPILE_SECONDS:
         _works[variant] = _passes_its_trial(variant)
 
@@ -67,7 +68,8 @@ def _variant(actual: torch.Tensor, expected: torch.Tensor) -> _Variant | None:
 
 def regions_in_doubt(actual: torch.Tensor, expected: torch.Tensor, rule: Rule) -> list[Tile]:
     """Those that hold a mismatch or an overflow. It synchronizes once."""
-    regions = cut_up([whole_of(actual.shape)], REGION, actual, expected)
+    # Cut in the order of its memory, each region is one block of it.
+    regions = cut_up([whole_of(actual.shape)], REGION, actual, actual)
     # Rows of 16 bytes are aligned alike, which spares a compilation.
     reports = actual.new_zeros((len(regions), 2), dtype=torch.float64)
     if len(regions) == 1:
@@ -79,10 +81,10 @@ def regions_in_doubt(actual: torch.Tensor, expected: torch.Tensor, rule: Rule) -
 
 
 def measure(actual: torch.Tensor, expected: torch.Tensor, rule: Rule) -> Errors:
-    """As `errors.measure`, for contiguous tensors. It does not sort out NaNs and infinities that mismatch."""
+    """As `errors.measure`, but it does not sort out NaNs and infinities that mismatch."""
     report = actual.new_zeros(2 + 2 * math.ceil(actual.numel() / RUN), dtype=torch.float64)
     suspects = actual.new_empty(actual.shape, dtype=torch.uint8)
-    launch(actual, expected, rule, report, suspects)
+    launch(actual.contiguous(), expected.contiguous(), rule, report, suspects)
     numbers = to_array(report)
     return Errors(suspects.view(torch.bool), int(numbers[0]), not numbers[1], numbers[2:].reshape(2, -1))
 
@@ -90,7 +92,7 @@ def measure(actual: torch.Tensor, expected: torch.Tensor, rule: Rule) -> Errors:
 def launch(
     actual: torch.Tensor, expected: torch.Tensor, rule: Rule, report: torch.Tensor, suspects: torch.Tensor | None
 ) -> None:
-    """On the current stream of their device. With no `suspects` to fill, it only counts."""
+    """For two blocks of memory, on the current stream of their device. With no `suspects` to fill, it only counts."""
     from devtest.compare.device.kernel import judge_runs
 
     size, tolerances = actual.numel(), struct.unpack("2q", struct.pack("2d", *rule.floats))

@@ -42,13 +42,13 @@ def regions_in_doubt(actual: torch.Tensor, expected: torch.Tensor, rule: Rule) -
     """If the first test passes everything, it synchronizes once."""
     if fused.is_ready(actual, expected):
         return fused.regions_in_doubt(actual, expected, rule)
-    regions = [whole_of(actual.shape)]
     if not (tests := _tests(rule, actual.dtype, expected.dtype, actual.device)):
-        return regions
+        return [whole_of(actual.shape)]
     first, second = tests
     # A lazy conjugation or negation is resolved in a copy.
-    copies = sum(side.itemsize for side in (actual, expected) if side.is_conj() or side.is_neg())
-    regions = cut_up(regions, MEMORY // (first.memory + 2 * copies), actual, expected)
+    is_lazy = actual.is_conj() or actual.is_neg() or expected.is_conj() or expected.is_neg()
+    limit = MEMORY // (first.memory + (2 * (actual.itemsize + expected.itemsize) if is_lazy else 0))
+    regions = None if actual.numel() <= limit else cut_up([whole_of(actual.shape)], limit, actual, expected)
     if not (doubts := _run(first, actual, expected, regions, skips_same=False)):
         return []
     regions = [region for region, _ in doubts]
@@ -61,16 +61,17 @@ def regions_in_doubt(actual: torch.Tensor, expected: torch.Tensor, rule: Rule) -
 
 
 def _run(
-    test: _Test, actual: torch.Tensor, expected: torch.Tensor, regions: Sequence[Tile], skips_same: bool
+    test: _Test, actual: torch.Tensor, expected: torch.Tensor, regions: Sequence[Tile] | None, skips_same: bool
 ) -> list[tuple[Tile, float]]:
-    """The regions that do not pass, with their peaks."""
-    if regions[0] == whole_of(actual.shape):
-        peaks, size = [test.peak(actual, expected, skips_same).item()], actual.nbytes
-    else:
-        parts = [(actual[region], expected[region]) for region in regions]
-        peaks = torch.stack([test.peak(*pair, skips_same) for pair in parts]).tolist()
-        size = sum(part.nbytes for part, _ in parts)
-    fused.note_saving(actual, expected, test.launches * len(regions), test.passes * size)
+    """The regions that do not pass, with their peaks. With no regions it takes the whole, and spares the slicing."""
+    if regions is None:
+        peak = test.peak(actual, expected, skips_same).item()
+        fused.note_saving(actual, expected, test.launches, test.passes * actual.nbytes)
+        return [] if peak <= test.limit else [(whole_of(actual.shape), peak)]
+    parts = [(actual[region], expected[region]) for region in regions]
+    first, *rest = (test.peak(*pair, skips_same) for pair in parts)
+    peaks = torch.stack([first, *rest]).tolist() if rest else [first.item()]
+    fused.note_saving(actual, expected, test.launches * len(parts), test.passes * sum(part.nbytes for part, _ in parts))
     return [(region, peak) for region, peak in zip(regions, peaks, strict=True) if not peak <= test.limit]
 
 

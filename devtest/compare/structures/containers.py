@@ -83,7 +83,11 @@ def _open(actual: Any, expected: Any, options: Options) -> tuple[Problem, Iterab
     """What is wrong at this level, and the pairs below it."""
     if type(actual) in _LEAVES and type(expected) in _LEAVES and not _is_nested(actual) and not _is_nested(expected):
         return compare_leaves(actual, expected, options), ()
-    if not isinstance(actual, _MAPPINGS) and (problem := labels.label_mismatch(actual, expected)):
+    if type(actual) in _FLAT and type(expected) in _FLAT:
+        return _open_sequences(actual, expected)
+    if isinstance(actual, _MAPPINGS) and isinstance(expected, _MAPPINGS):
+        return _open_mappings(actual, expected)
+    if problem := labels.label_mismatch(actual, expected):
         return problem, ()
     if (columns := labels.columns_of(actual)) and (others := labels.columns_of(expected)):
         return None, (((name,), one, other) for (name, one), (_, other) in zip(columns, others, strict=True))
@@ -105,12 +109,8 @@ def _open(actual: Any, expected: Any, options: Options) -> tuple[Problem, Iterab
         actual, expected = (x.unbind() if _is_nested(x) else x for x in (actual, expected))
 
     if _is_sequence(actual) and _is_sequence(expected) and not (type(actual) is type(expected) is bytes):
-        if len(actual) != len(expected):
-            return f"The length of the sequences mismatch: {len(actual)} != {len(expected)}", ()
-        # Indexing would take quadratic time in a deque.
-        items = zip(range(len(actual)), actual, expected, strict=False)
-        return None, (((at,), one, other) for at, one, other in items)
-    if isinstance(actual, _MAPPINGS) and isinstance(expected, _MAPPINGS):
+        return _open_sequences(actual, expected)
+    if isinstance(actual, _MAPPINGS) and isinstance(expected, _MAPPINGS):  # in arrays of one object
         return _open_mappings(actual, expected)
     if _is_record(actual) and _is_record(expected):
         if type(actual) is not type(expected):
@@ -121,6 +121,13 @@ def _open(actual: Any, expected: Any, options: Options) -> tuple[Problem, Iterab
         children = ((name, getattr(actual, name), getattr(expected, name)) for name in left if name in right)
         return differs("fields that are set", left, right), children
     return compare_leaves(actual, expected, options), ()
+
+
+def _open_sequences(actual: Any, expected: Any) -> tuple[Problem, Iterable[_Child]]:
+    if len(actual) != len(expected):
+        return f"The length of the sequences mismatch: {len(actual)} != {len(expected)}", ()
+    # Indexing would take quadratic time in a deque.
+    return None, (((at,), one, other) for at, one, other in zip(range(len(actual)), actual, expected, strict=False))
 
 
 def _open_mappings(actual: Any, expected: Any) -> tuple[Problem, Iterable[_Child]]:

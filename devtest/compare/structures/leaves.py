@@ -41,6 +41,8 @@ _SINGLE_PRECISION = {torch.float64: torch.float32, torch.complex128: torch.compl
 
 
 def compare_leaves(actual: Any, expected: Any, options: Options) -> Problem:
+    if type(actual) is type(expected) is torch.Tensor:
+        return compare_tensors(actual, expected, options)
     is_tensor = isinstance(actual, TENSORS), isinstance(expected, TENSORS)
     if is_tensor[0] and is_tensor[1]:
         compare = compare_masked if is_masked(actual) or is_masked(expected) else compare_tensors

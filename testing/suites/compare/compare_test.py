@@ -1,7 +1,8 @@
-"""Comparing and making tensors on each device. A GPU screens its tensors with code of its own."""
+"""Comparing and making tensors on each device. A GPU compares its tensors with code of its own."""
 
 import math
 import warnings
+from unittest import mock
 
 import torch
 
@@ -16,13 +17,39 @@ from devtest import (
     make_non_contiguous,
     make_tensor,
     onlyCUDA,
+    requires,
     run_tests,
 )
+from devtest.compare.device import fused
 
 EVERY_DTYPE = [*get_all_dtypes(), *float8_types(), torch.uint16, torch.uint32, torch.uint64]
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.float8_e5m2]
 # More than one region on any device.
 SHAPE = (1500, 1501)
+# More elements than come to the host whole.
+LONG = 5008
+
+
+def message(actual, expected, **options):
+    try:
+        assert_close(actual, expected, **options)
+    except AssertionError as error:
+        return str(error)
+    return None
+
+
+def spoiled_pairs(dtype):
+    """On the CPU, of a size that divides by 16 and of one that does not."""
+    generator = torch.Generator().manual_seed(0)
+    for shape in ((1504, 1504), SHAPE):
+        expected, noise = torch.randn(2, *shape, generator=generator).mul_(40).to(dtype)
+        yield expected.clone(), expected
+        yield noise, expected
+        yield noise.T, expected.T
+        for value, place in ((0, (-1, -1)), (0, (slice(None), slice(1, None, 3))), (math.nan, slice(7, 30))):
+            actual = expected.clone()
+            actual[place] = value if dtype.is_floating_point else 0
+            yield actual, expected
 
 
 class TestCompare(TestCase):
@@ -39,7 +66,7 @@ class TestCompare(TestCase):
     @dtypes(*FLOATS)
     def test_special_values(self, device, dtype):
         def tensor(*values):
-            return torch.tensor(values).to(dtype).to(device)
+            return torch.tensor(values * LONG).to(dtype).to(device)
 
         assert_close(tensor(math.nan, -math.inf, 1), tensor(math.nan, -math.inf, 1), equal_nan=True)
         for actual, expected in [(math.nan, math.nan), (math.nan, 1), (1, math.inf), (-math.inf, math.inf)]:
@@ -54,16 +81,42 @@ class TestCompare(TestCase):
             (torch.float16, 60000, -60000, 120000, 119999),
             (torch.float32, 1 + 2**-23, 1, 2**-23, math.nextafter(2**-23, 0)),
         ]:
-            pair = [torch.tensor([value], dtype=dtype).to(device) for value in (actual, expected)]
+            pair = [torch.tensor([value] * LONG, dtype=dtype).to(device) for value in (actual, expected)]
             assert_close(*pair, rtol=0, atol=distance)
             with self.assertRaises(AssertionError):
                 assert_close(*pair, rtol=0, atol=less)
 
     def test_complex_parts(self, device):
-        actual, expected = torch.tensor([1 + 1j, 0j], device=device)
+        actual, expected = torch.tensor([[1 + 1j] * LONG, [0j] * LONG], device=device)
         assert_allclose(actual, expected, rtol=0, atol=1)
         with self.assertRaises(AssertionError):
             assert_close(actual, expected, rtol=0, atol=1)
+
+    @onlyCUDA
+    @dtypes(torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.int8, torch.int64)
+    def test_operators_give_the_cpus_messages(self, device, dtype):
+        for actual, expected in spoiled_pairs(dtype):
+            self.assertEqual(message(actual.to(device), expected.to(device)), message(actual, expected))
+
+    @onlyCUDA
+    @requires("triton")
+    @dtypes(torch.float16, torch.bfloat16, torch.float32, torch.float64)
+    def test_the_fused_kernel_gives_the_cpus_messages(self, device, dtype):
+        with mock.patch.object(fused, "COMPILE_SECONDS", 0), mock.patch.dict(fused._works):
+            for actual, expected in spoiled_pairs(dtype):
+                pair = actual.to(device), expected.to(device)
+                message(*pair)
+                self.assertTrue(fused.is_ready(*pair), "the kernel did not compile, or failed its trial")
+                self.assertEqual(message(*pair), message(actual, expected))
+
+    @onlyCUDA
+    @dtypes(torch.float32, torch.float8_e5m2, torch.complex128, torch.int64)
+    def test_a_failure_takes_bounded_memory(self, device, dtype):
+        actual, expected = (make_tensor(2**24, dtype=dtype, device=device) for _ in range(2))
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        self.assertIsNotNone(message(actual, expected))
+        self.assertLessEqual(torch.cuda.max_memory_allocated(device) - before, 64 * 2**20)
 
     def test_sparse_and_jagged(self, device):
         eye = torch.eye(4, device=device)
@@ -100,14 +153,15 @@ class TestCompare(TestCase):
     @dtypes(torch.float32, torch.complex64, torch.int64)
     def test_a_pass_synchronizes_once_in_bounded_memory(self, device, dtype):
         expected = make_tensor(2**24, dtype=dtype, device=device)
-        actual = expected + 1
+        actual = expected.clone()
+        assert_close(actual, expected)  # the first comparison on a device also checks its arithmetic
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             torch.cuda.set_sync_debug_mode("warn")
             try:
-                assert_close(actual, expected, rtol=0, atol=2)
+                assert_close(actual, expected)
             finally:
                 torch.cuda.set_sync_debug_mode("default")
         self.assertLen([each for each in caught if "called a synchronizing" in str(each.message)], 1)

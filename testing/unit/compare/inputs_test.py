@@ -214,6 +214,7 @@ def test_quantized_per_tensor(dtype):
 @pytest.mark.parametrize("zero_points", [torch.arange(5), torch.arange(5.0)])
 def test_quantized_per_channel(monkeypatch, zero_points):
     monkeypatch.setattr(engine, "COPIED_REGION", 4)
+    monkeypatch.setattr(engine, "_JUDGED_WHOLE", 0)
     values = torch.rand(3, 5, 2) * 9
     quantized = torch.quantize_per_channel(values, torch.arange(1, 6) / 10, zero_points, 1, torch.quint8)
     assert_close(quantized, quantized.dequantize().tolist(), rtol=0, atol=0)

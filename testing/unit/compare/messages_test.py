@@ -133,6 +133,7 @@ def test_patterns_whatever_the_layout_and_tiling(monkeypatch, mask, pattern):
     assert find_pattern(mask) == pattern
     monkeypatch.setattr(buffers, "TILE", 37)
     monkeypatch.setattr(engine, "REGION", 150)
+    monkeypatch.setattr(engine, "_JUDGED_WHOLE", 0)
     for order in "CF":
         where = re.search("Where: (.*)", message(mask.astype("f", order), np.zeros(mask.shape, "f")))
         assert (where and where[1]) == pattern

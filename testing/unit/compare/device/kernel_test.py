@@ -75,28 +75,38 @@ def test_it_needs_cuda_and_no_interpreter(monkeypatch):
     assert fused.runs_on(torch.device("cuda")) and not fused.runs_on(torch.device("xpu"))
 
 
+# Triton's own launcher works out the signature, against a driver that only names the GPU.
 COMPILE = """
-import sys
+import types
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from devtest.compare.device import fused, kernel
+from devtest.compare.rule import Rule
 
-types = [f"*{sys.argv[1]}", f"*{sys.argv[2]}", "*fp64", "*u8", "i32", "i64", "i64", "i32", "i32", "constexpr"]
-source = triton.compiler.ASTSource(
-    kernel.judge_runs,
-    dict(zip(kernel.judge_runs.arg_names, types, strict=True)),
-    {"RUN": fused.RUN},
-    {(at,): [["tt.divisibility", 16]] for at in range(5)},
+triton.runtime.driver.set_active(
+    types.SimpleNamespace(
+        get_current_device=lambda: 0,
+        get_current_stream=lambda _: 0,
+        get_current_target=lambda: GPUTarget("cuda", 90, 32),
+    )
 )
-compiled = triton.compile(source, GPUTarget("cuda", 90, 32), fused.OPTIONS)
-assert compiled.asm["cubin"]
-print(compiled.asm["ptx"])
+compiled, run = set(), kernel.judge_runs.run
+kernel.judge_runs.run = lambda *args, **kwargs: compiled.add(run(*args, **kwargs | {"warmup": True}))
+fused.REGION = 4096
+for size, rule in ((32, Rule()), (3 * 4096, Rule(1.6e-2, 1e-5, True)), (48, Rule(5e-324, 1))):
+    pair = torch.ones(size, dtype=torch.bfloat16), torch.ones(size)
+    fused.regions_in_doubt(*pair, rule)
+    fused.measure(*pair, rule)
+[only] = compiled
+assert only.asm["cubin"]
+print(only.asm["ptx"])
 """
 
 
-def test_it_compiles_for_sm_90_with_the_hosts_arithmetic(tmp_path):
+def test_it_compiles_once_for_sm_90_with_the_hosts_arithmetic(tmp_path):
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_HOME": str(tmp_path)}
     root = Path(devtest.__file__).parent.parent
-    ptx = subprocess.check_output([sys.executable, "-c", COMPILE, "bf16", "fp32"], cwd=root, env=environment, text=True)
+    ptx = subprocess.check_output([sys.executable, "-c", COMPILE], cwd=root, env=environment, text=True)
     assert all(wanted in ptx for wanted in ("mul.rn.f64", "div.rn.f64", "ld.global.v4"))
     assert not any(unwanted in ptx for unwanted in ("fma.", ".ftz", ".approx"))

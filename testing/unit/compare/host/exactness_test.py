@@ -45,7 +45,9 @@ def test_each_element_gets_the_exact_verdict_on_every_path(seed, dtypes, rule):
         if wanted is not None:
             one, other = actual[at : at + 1], expected[at : at + 1]
             assert (engine.find_mismatches(one, other, rule) is None) == wanted
-            assert (engine.scan_regions(one, other, rule) is None) == wanted
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(engine, "_JUDGED_WHOLE", 0)
+                assert (engine.scan_regions(one, other, rule) is None) == wanted
             assert rule.accepts(*numbers_in(one), *numbers_in(other)) == wanted
             assert mask[at] != wanted
 
@@ -58,6 +60,7 @@ def take_few_for_many(patch, threaded):
         patch.setattr(module, "RUN", 4)
     patch.setattr(screen, "_FEW_RUNS", 1)
     patch.setattr(suspects, "_BATCH", 6)
+    patch.setattr(engine, "_JUDGED_WHOLE", 0)
     patch.setattr(threads, "are_quicker", lambda *_: threaded)
 
 
@@ -87,6 +90,19 @@ def test_statistics_are_right_across_tiles_and_regions(seed, dtypes, rule, actua
         if (needed := passing_tolerance(found, rule, name)) is not None:
             looser = Rule(**{"rtol": rule.rtol, "atol": rule.atol, name: needed}, by_parts=rule.by_parts)
             assert not getattr(engine.scan_regions(actual, expected, looser), "worst", ())
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+@pytest.mark.parametrize("error", [1, 0.3, 1 + 2**-17 - 2**-23])
+def test_among_ties_the_first_are_shown(monkeypatch, threaded, order, error):
+    monkeypatch.setattr(threads, "are_quicker", lambda *_: threaded)
+    expected = laid_out(torch.zeros(500, 300), order)
+    actual = expected + error
+    actual[0, :2] = 0
+    actual[499, 7] *= 2
+    found = engine.find_mismatches(actual, expected, Rule(0, 1e-20))
+    assert [sample.index for sample in found.worst] == [(499, 7), (0, 2), (0, 3), (0, 4), (0, 5)]
 
 
 def passes_on_threads(actual, expected, rule):
