@@ -1,39 +1,33 @@
-"""The three convolutions as torch custom ops. The gradients of each are the other two, so they nest to any order."""
+"""The three convolutions as torch operators. The derivatives of each are convolutions, so they nest to any order."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch._ops import OpOverload
+from torch.compiler import is_dynamo_compiling
 
-from kernels import abi
-from kernels.abi import Kernels
-from kernels.conv_queries import Pair, conv2d_output_shape, deduce, encoded, parameters_of, plan
-from kernels.registration import Output, operator
-from kernels.tensors import device_of, fresh, refuse_gradients, refuse_tangents, scratch, writable, write_back
+from kernels import _binding
+from kernels.batching import Axes, slice_by_slice
+from kernels.conv_queries import Pair, algorithm_name, conv2d_output_shape, direction_number, parameters_of
+from kernels.registration import Operator, Output, Saved, define
+from kernels.tensors import device_of, refuse_derivatives
 
 _OPTIONS = "int[2] stride, int[2] padding, int[2] dilation, str? algorithm"
 
-# The result's gradient, the op's two tensors and its options give one tensor's gradient.
-_Derivative = Callable[[Tensor, Tensor, Tensor, Sequence[Any]], Tensor]
+# The result's gradient, the op's two tensors and its last four options give one tensor's gradient.
+_Gradient = Callable[[Tensor, Tensor, Tensor, Sequence[Any]], Tensor]
 
 
-def _run(
-    kernels: Kernels,
-    direction: str,
-    x: Tensor,
-    w: Tensor,
-    y: Tensor,
-    options: Sequence[Any],
-    workspace: Tensor | None = None,
-) -> None:
-    """`options` are the stride, padding, dilation and algorithm. The tensor that is written must be dense."""
-    *parameters, algorithm = options
-    x, w, y = x.contiguous(), w.contiguous(), y.contiguous()
-    y_name = "y" if direction == "forward" else "grad_y"
-    conv = abi.conv2d(abi.tensor("x", x), abi.tensor("w", w), abi.tensor(y_name, y), parameters, direction)
-    if workspace is None:
-        workspace = scratch(plan(kernels, conv, algorithm).workspace_bytes, kernels.device)
-    kernels.conv2d(conv, encoded(algorithm), abi.workspace(workspace))
+def _call(function: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    try:
+        return function(*arguments)
+    except RuntimeError as error:
+        # Through the dispatcher, a kernel on the stable ABI has no way to raise this kind.
+        if "cannot compute this convolution" in str(error):
+            raise NotImplementedError(str(error)) from None
+        raise
 
 
 def _fake_forward(x: Tensor, w: Tensor, stride: list[int], padding: list[int], dilation: list[int], _: Any) -> Tensor:
@@ -49,75 +43,62 @@ def _fake_backward(first: Tensor, _: Tensor, shape: Sequence[int], *__: Any) -> 
     return first.new_empty(shape)
 
 
-def _output(fake: Callable[..., Tensor], of_first: _Derivative, of_second: _Derivative) -> Output:
-    def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.save_for_backward(*inputs[:2])
-        ctx.options, ctx.others = inputs[-4:], len(inputs) - 2
-
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        first, second = ctx.saved_tensors
-        pairs = zip((of_first, of_second), ctx.needs_input_grad, strict=False)
-        gradients = [of(grad, first, second, ctx.options) if needed else None for of, needed in pairs]
-        return (*gradients, *[None] * ctx.others)
-
-    return Output(fake, save, backward)
+def _as_more_images(op: OpOverload, info: Any, axes: Axes, images: Tensor, w: Tensor, *options: Any) -> Any:
+    """With one `w` for the whole batch, a single call does."""
+    if axes[1] is not None or images.dim() != 5:
+        return slice_by_slice(op, info, axes, images, w, *options)
+    images = images.movedim(axes[0], 0)
+    shapes = [(info.batch_size * shape[0], *shape[1:]) for shape in options[:-4]]
+    return op(images.flatten(0, 1), w, *shapes, *options[-4:]).unflatten(0, images.shape[:2]), 0
 
 
-@operator(
+def _bilinear(
+    schema: str, fake: Callable[..., Tensor], of_first: _Gradient, of_second: _Gradient, **rules: Any
+) -> Operator:
+    def gradient(rule: _Gradient) -> Callable[[Tensor, Saved], Tensor]:
+        return lambda grad, saved: _call(rule, grad, *saved.tensors, saved.options[-4:])
+
+    tangents: list[Callable[[Tensor, Saved], Tensor]] = [
+        lambda tangent, saved: operator.op(tangent, saved.tensors[1], *saved.options),
+        lambda tangent, saved: operator.op(saved.tensors[0], tangent, *saved.options),
+    ]
+    operator = define(schema, Output(fake, [gradient(of_first), gradient(of_second)], tangents, **rules))
+    return operator
+
+
+_forward: Operator = _bilinear(
     f"conv2d(Tensor x, Tensor w, {_OPTIONS}) -> Tensor",
-    _output(
-        _fake_forward,
-        lambda grad, x, w, options: conv2d_backward_data(grad, w, x.shape, *options),
-        lambda grad, x, w, options: conv2d_backward_filter(x, grad, w.shape, *options),
-    ),
+    _fake_forward,
+    lambda grad, x, w, options: _backward_data.op(grad, w, x.shape, *options),
+    lambda grad, x, w, options: _backward_filter.op(x, grad, w.shape, *options),
+    autocast=lambda _, lower_precision: lower_precision,
+    batched=_as_more_images,
 )
-def _forward(kernels: Kernels, x: Tensor, w: Tensor, *options: Any) -> Tensor:
-    y = fresh(x.new_empty(deduce(abi.tensor("x", x), abi.tensor("w", w), options[:3])))
-    _run(kernels, "forward", x, w, y, options)
-    return y
-
-
-@operator(
+_backward_data: Operator = _bilinear(
     f"conv2d_backward_data(Tensor grad_y, Tensor w, SymInt[] x_shape, {_OPTIONS}) -> Tensor",
-    _output(
-        _fake_backward,
-        lambda grad, y, w, options: conv2d(grad, w, *options),
-        lambda grad, y, w, options: conv2d_backward_filter(grad, y, w.shape, *options),
-    ),
+    _fake_backward,
+    lambda grad, y, w, options: _forward.op(grad, w, *options),
+    lambda grad, y, w, options: _backward_filter.op(grad, y, w.shape, *options),
+    batched=_as_more_images,
 )
-def _backward_data(kernels: Kernels, grad_y: Tensor, w: Tensor, x_shape: Sequence[int], *options: Any) -> Tensor:
-    _require_fit(x_shape, w.shape, grad_y, options)
-    grad_x = fresh(grad_y.new_empty(x_shape))
-    _run(kernels, "backward_data", grad_x, w, grad_y, options)
-    return grad_x
-
-
-@operator(
+_backward_filter: Operator = _bilinear(
     f"conv2d_backward_filter(Tensor x, Tensor grad_y, SymInt[] w_shape, {_OPTIONS}) -> Tensor",
-    _output(
-        _fake_backward,
-        lambda grad, x, y, options: conv2d_backward_data(y, grad, x.shape, *options),
-        lambda grad, x, y, options: conv2d(x, grad, *options),
-    ),
+    _fake_backward,
+    lambda grad, x, y, options: _backward_data.op(y, grad, x.shape, *options),
+    lambda grad, x, y, options: _forward.op(x, grad, *options),
 )
-def _backward_filter(kernels: Kernels, x: Tensor, grad_y: Tensor, w_shape: Sequence[int], *options: Any) -> Tensor:
-    _require_fit(x.shape, w_shape, grad_y, options)
-    grad_w = fresh(x.new_empty(w_shape))
-    _run(kernels, "backward_filter", x, grad_w, grad_y, options)
-    return grad_w
 
 
-def _require_fit(x_shape: Sequence[int], w_shape: Sequence[int], grad_y: Tensor, options: Sequence[Any]) -> None:
-    """Before a tensor of a shape that the caller gave is allocated."""
-    if grad_y.shape != (shape := tuple(conv2d_output_shape(x_shape, w_shape, *options[:3]))):
-        raise ValueError(f"grad_y has shape {tuple(grad_y.shape)}, but must be {shape}")
+def _run(operator: Operator, arguments: Sequence[Any], window: Sequence[Pair], algorithm: str | None) -> Tensor:
+    function = operator.op if is_dynamo_compiling() else operator.quickly
+    return _call(function, *arguments, *parameters_of(*window), algorithm_name(algorithm))
 
 
 def conv2d(
     x: Tensor, w: Tensor, stride: Pair = 1, padding: Pair = 0, dilation: Pair = 1, algorithm: str | None = None
 ) -> Tensor:
     """`torch.nn.functional.conv2d`, with no bias or groups. `algorithm` is forced on its gradients too."""
-    return _forward(x, w, *parameters_of(stride, padding, dilation), algorithm)
+    return _run(_forward, (x, w), (stride, padding, dilation), algorithm)
 
 
 def conv2d_backward_data(
@@ -130,7 +111,7 @@ def conv2d_backward_data(
     algorithm: str | None = None,
 ) -> Tensor:
     """The gradient of `conv2d` with respect to `x`."""
-    return _backward_data(grad_y, w, x_shape, *parameters_of(stride, padding, dilation), algorithm)
+    return _run(_backward_data, (grad_y, w, x_shape), (stride, padding, dilation), algorithm)
 
 
 def conv2d_backward_filter(
@@ -143,7 +124,7 @@ def conv2d_backward_filter(
     algorithm: str | None = None,
 ) -> Tensor:
     """The gradient of `conv2d` with respect to `w`."""
-    return _backward_filter(x, grad_y, w_shape, *parameters_of(stride, padding, dilation), algorithm)
+    return _run(_backward_filter, (x, grad_y, w_shape), (stride, padding, dilation), algorithm)
 
 
 def conv2d_into(
@@ -163,16 +144,16 @@ def conv2d_into(
     It is the C call, with no custom op around it: for tests that guard the memory that a kernel gets.
     """
     given = {"x": x, "w": w, "y": y}
-    refuse_tangents(given)
-    refuse_gradients(given)
-    device = device_of(given if workspace is None else {**given, "workspace": workspace})
+    refuse_derivatives(given)
+    device_of(given if workspace is None else {**given, "workspace": workspace})
     if workspace is not None and not workspace.is_contiguous():
         raise ValueError("workspace must be contiguous")
     # torch negates some views lazily, and only its dispatcher would notice.
     tensors = {name: tensor.resolve_neg() for name, tensor in given.items()}
-    written = {"backward_data": "x", "backward_filter": "w"}.get(direction, "y")
-    tensors[written] = writable(written, tensors[written])
-    options = (*parameters_of(stride, padding, dilation), algorithm)
-    with abi.on(device) as kernels:
-        _run(kernels, direction, tensors["x"], tensors["w"], tensors["y"], options, workspace)
-    write_back(given[written], tensors[written])
+    number = direction_number(direction)
+    options = (*parameters_of(stride, padding, dilation), algorithm_name(algorithm), number)
+    _binding.conv2d_into(*tensors.values(), *options, workspace)
+    written = "yxw"[number]
+    if tensors[written] is not given[written]:
+        given[written].copy_(tensors[written])
+    torch.autograd.graph.increment_version(given[written])

@@ -1,62 +1,20 @@
-"""The math operators as torch custom ops."""
+"""The math operators: their schemas, their derivatives and their Python functions."""
 
-import ctypes
 import functools
-from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
-from kernels import abi
-from kernels.abi import Kernels, vector
-from kernels.registration import Output, operator
-from kernels.tensors import fresh, scratch, writable, write_back
+from kernels.batching import elementwise
+from kernels.registration import Operator, Output, Saved, define
 
-
-@operator("fill(Tensor(a!) out, float value) -> ()")
-def _fill(kernels: Kernels, out: Tensor, value: float) -> None:
-    dense = writable("out", out)
-    kernels.fill(vector("out", dense), value)
-    write_back(out, dense)
-
-
-@operator("copy_vector(Tensor x, Tensor(a!) out) -> ()")
-def _copy_vector(kernels: Kernels, x: Tensor, out: Tensor) -> None:
-    x, dense = x.contiguous(), writable("out", out)
-    kernels.copy_vector(vector("x", x), vector("out", dense))
-    write_back(out, dense)
-
-
-@operator("add_striped_batch(Tensor x, Tensor(a!) y, SymInt stripe, SymInt batch) -> ()")
-def _add_striped_batch(kernels: Kernels, x: Tensor, y: Tensor, stripe: int, batch: int) -> None:
-    x, dense = x.contiguous(), writable("y", y)
-    kernels.add_striped_batch(vector("x", x), vector("y", dense), stripe, batch)
-    write_back(y, dense)
-
-
-@operator("gemm_batched(Tensor a, Tensor b, Tensor(a!) c, bool trans_a, bool trans_b, float alpha, float beta) -> ()")
-def _gemm_batched(kernels: Kernels, a: Tensor, b: Tensor, c: Tensor, *options: float) -> None:
-    a, b, dense = a.contiguous(), b.contiguous(), writable("c", c)
-    kernels.gemm_batched(abi.tensor("a", a), abi.tensor("b", b), abi.tensor("c", dense), *options)
-    write_back(c, dense)
-
-
-# The gradients are torch's: ties share theirs evenly.
-def _save_all(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs, output)
-
-
-def _elemwise_max_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
-    a, b, _ = ctx.saved_tensors
-    share = torch.where(a == b, grad / 2, grad)
-    return share.masked_fill(a < b, 0), share.masked_fill(a > b, 0)
-
-
-def _reduce_backward(ctx: Any, grad: Tensor) -> Tensor:
-    x, extreme = ctx.saved_tensors
-    winners = (x == extreme) | x.isnan()
-    return torch.where(winners, grad / winners.sum(), 0)
+_fill = define("fill(Tensor(a!) out, float value) -> ()")
+_copy_vector = define("copy_vector(Tensor x, Tensor(a!) out) -> ()")
+_add_striped_batch = define("add_striped_batch(Tensor x, Tensor(a!) y, SymInt stripe, SymInt batch) -> ()")
+_gemm_batched = define(
+    "gemm_batched(Tensor a, Tensor b, Tensor(a!) c, bool trans_a, bool trans_b, float alpha, float beta) -> ()"
+)
 
 
 def _like_both(a: Tensor, b: Tensor) -> Tensor:
@@ -65,33 +23,36 @@ def _like_both(a: Tensor, b: Tensor) -> Tensor:
     return torch.empty_like(a, memory_format=torch.contiguous_format)
 
 
-@operator("elemwise_max(Tensor a, Tensor b) -> Tensor", Output(_like_both, _save_all, _elemwise_max_backward))
-def _elemwise_max(kernels: Kernels, a: Tensor, b: Tensor) -> Tensor:
-    a, b, out = a.contiguous(), b.contiguous(), fresh(_like_both(a, b))
-    kernels.elemwise_max(vector("a", a), vector("b", b), vector("out", out))
-    return out
+# The derivatives are torch's: ties share theirs evenly.
+def _share_of(index: int, change: Tensor, saved: Saved) -> Tensor:
+    own, other = saved.tensors[index], saved.tensors[1 - index]
+    return torch.where(own == other, change / 2, change).masked_fill(own < other, 0)
 
 
-def _scalar_like(x: Tensor) -> Tensor:
-    return x.new_empty(())
+_SHARES = [functools.partial(_share_of, index) for index in (0, 1)]
+_elemwise_max = define(
+    "elemwise_max(Tensor a, Tensor b) -> Tensor",
+    Output(
+        _like_both,
+        gradients=_SHARES,
+        tangents=_SHARES,
+        autocast=lambda dtypes, _: functools.reduce(torch.promote_types, dtypes) if dtypes else torch.float64,
+        batched=elementwise,
+    ),
+)
 
 
-@functools.lru_cache
-def _reduce_workspace_bytes(kernels: Kernels, size: int, dtype: torch.dtype) -> int:
-    result = ctypes.c_int64()
-    kernels.reduce_workspace(abi.describe("x", (size,), dtype), ctypes.byref(result))
-    return result.value
+def _reduction(name: str) -> Operator:
+    def spread(change: Tensor, saved: Saved) -> Tensor:
+        (x,) = saved.tensors
+        winners = (x == operator.op(x.detach())) | x.isnan()
+        return torch.where(winners, change / winners.sum(), 0)
 
+    def gather(tangent: Tensor, saved: Saved) -> Tensor:
+        return spread(tangent, saved).sum()
 
-def _reduction(name: str) -> Callable[[Tensor], Tensor]:
-    @operator(f"{name}(Tensor x) -> Tensor", Output(_scalar_like, _save_all, _reduce_backward))
-    def reduce(kernels: Kernels, x: Tensor) -> Tensor:
-        x, out = x.contiguous(), _scalar_like(x)
-        workspace = scratch(_reduce_workspace_bytes(kernels, x.numel(), x.dtype), kernels.device)
-        getattr(kernels, name)(vector("x", x), vector("out", out), abi.workspace(workspace))
-        return out
-
-    return reduce
+    operator = define(f"{name}(Tensor x) -> Tensor", Output(lambda x: x.new_empty(()), [spread], [gather]))
+    return operator
 
 
 _reduce_min, _reduce_max = _reduction("reduce_min"), _reduction("reduce_max")
@@ -99,36 +60,36 @@ _reduce_min, _reduce_max = _reduction("reduce_min"), _reduction("reduce_max")
 
 def fill(out: Tensor, value: float) -> None:
     """Sets every element of `out`."""
-    _fill(out, value)
+    (_fill.op if is_dynamo_compiling() else _fill.quickly)(out, value)
 
 
 def copy_vector(x: Tensor, out: Tensor) -> None:
     """Copies `x` into `out`, which has as many elements."""
-    _copy_vector(x, out)
+    (_copy_vector.op if is_dynamo_compiling() else _copy_vector.quickly)(x, out)
 
 
 def elemwise_max(a: Tensor, b: Tensor) -> Tensor:
     """`torch.maximum`, for tensors of one shape."""
-    return _elemwise_max(a, b)
+    return (_elemwise_max.op if is_dynamo_compiling() else _elemwise_max.quickly)(a, b)
 
 
 def reduce_min(x: Tensor) -> Tensor:
     """`x.min()`."""
-    return _reduce_min(x)
+    return (_reduce_min.op if is_dynamo_compiling() else _reduce_min.quickly)(x)
 
 
 def reduce_max(x: Tensor) -> Tensor:
     """`x.max()`."""
-    return _reduce_max(x)
+    return (_reduce_max.op if is_dynamo_compiling() else _reduce_max.quickly)(x)
 
 
 def add_striped_batch(x: Tensor, y: Tensor, stripe: int, batch: int) -> None:
     """Adds to `y` each of `batch` runs of `x` that are as long as `y` and start `stripe` elements apart."""
-    _add_striped_batch(x, y, stripe, batch)
+    (_add_striped_batch.op if is_dynamo_compiling() else _add_striped_batch.quickly)(x, y, stripe, batch)
 
 
 def gemm_batched(
     a: Tensor, b: Tensor, c: Tensor, trans_a: bool = False, trans_b: bool = False, alpha: float = 1, beta: float = 0
 ) -> None:
     """`c = alpha * a @ b + beta * c`, with `a.mT` or `b.mT` if asked. With beta = 0, what `c` held does not matter."""
-    _gemm_batched(a, b, c, trans_a, trans_b, alpha, beta)
+    (_gemm_batched.op if is_dynamo_compiling() else _gemm_batched.quickly)(a, b, c, trans_a, trans_b, alpha, beta)

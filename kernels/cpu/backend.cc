@@ -1,9 +1,9 @@
 #include "kernels/cpu/backend.h"
 
-#include "kernels/cpu/direct_convolution.h"
-#include "kernels/cpu/products.h"
+#include "kernels/cpu/convolution/direct.h"
+#include "kernels/cpu/gemm/products.h"
 #include "kernels/cpu/threads.h"
-#include "kernels/shared/matmul_convolution.h"
+#include "kernels/shared/convolution/matmul.h"
 
 namespace kernels::cpu {
 

@@ -4,10 +4,10 @@
 #include <mutex>
 
 #include "kernels/cpu/backend.h"
-#include "kernels/cpu/elements.h"
-#include "kernels/cpu/streaming.h"
+#include "kernels/cpu/simd/elements.h"
+#include "kernels/cpu/simd/streaming.h"
+#include "kernels/cpu/simd/vectors.h"
 #include "kernels/cpu/threads.h"
-#include "kernels/cpu/vectors.h"
 
 namespace kernels::cpu {
 namespace {

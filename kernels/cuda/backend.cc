@@ -1,7 +1,7 @@
 #include "kernels/cuda/backend.h"
 
 #include "kernels/cuda/cudnn/convolution.h"
-#include "kernels/shared/matmul_convolution.h"
+#include "kernels/shared/convolution/matmul.h"
 
 namespace kernels::cuda {
 

@@ -5,10 +5,10 @@
 #include <functional>
 #include <vector>
 
-#include "kernels/shared/convolution.h"
+#include "kernels/shared/convolution/convolution.h"
+#include "kernels/shared/convolution/window.h"
 #include "kernels/shared/error.h"
 #include "kernels/shared/gemm.h"
-#include "kernels/shared/window.h"
 
 namespace kernels {
 

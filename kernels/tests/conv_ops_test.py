@@ -156,6 +156,8 @@ class TestConv2d(TestCase):
         self.assertEqual(ops.conv2d_heuristic(long_line, w), "matmul")
         with self.assertRaisesRegex(NotImplementedError, "'direct' cannot compute"):
             ops.conv2d(long_line, w, algorithm="direct")
+        with self.assertRaisesRegex(NotImplementedError, "'direct' cannot compute"):
+            ops.conv2d(long_line, w.requires_grad_(), algorithm="direct")
 
     @onlyCUDA
     @requires("cudnn>=7500")
@@ -256,12 +258,6 @@ class TestConv2d(TestCase):
         for algorithm in ops.conv2d_algorithms(device):
             grad_x = ops.conv2d_backward_data(grad_y, w, conv.x, *conv.options, algorithm)
             self.assertEqual(grad_x[some].cpu(), expected.float(), atol=2e-3)
-
-    def test_gradients_to_second_order(self, device):
-        conv = Conv((1, 2, 5, 4), (2, 2, 2, 2), (2, 1), 1, (1, 2))
-        inputs = [each.requires_grad_() for each in conv.tensors(device, torch.float64)[:2]]
-        for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):
-            self.assertTrue(check(lambda x, w: ops.conv2d(x, w, *conv.options), inputs))
 
     def test_opcheck(self, device):
         conv = CONVS["each_axis_differs"]

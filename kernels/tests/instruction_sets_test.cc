@@ -1,6 +1,6 @@
 // The CPU's loops under each instruction set that this processor has: the other tests see only the best.
-#include "kernels/cpu/elements.h"
-#include "kernels/cpu/vectors.h"
+#include "kernels/cpu/simd/elements.h"
+#include "kernels/cpu/simd/vectors.h"
 #include "kernels/tests/convolution_case.h"
 
 namespace kernels::cpu {

@@ -4,8 +4,6 @@ import itertools
 import math
 
 import torch
-from torch.autograd import forward_ad
-from torch.fx.experimental.proxy_tensor import make_fx
 
 from devtest import TestCase, dtypes, instantiate_device_type_tests, make_tensor, onlyCUDA, parametrize
 from kernels import ops
@@ -195,108 +193,5 @@ class TestGemm(TestCase):
         self.assertEqual(c, a, **EXACT)
 
 
-class TestBinding(TestCase):
-    @dtypes(torch.float32, torch.bfloat16)
-    def test_opcheck(self, device, dtype):
-        def new(*shape):
-            return random(shape, device, dtype).clone()
-
-        calls = {
-            "fill": (new(4, 3), 2.0),
-            "copy_vector": (new(6), new(6)),
-            "elemwise_max": (new(4, 3).t().requires_grad_(), new(3, 4).requires_grad_()),
-            "reduce_min": (new(6).requires_grad_(),),
-            "reduce_max": (new(2, 3).requires_grad_(),),
-            "add_striped_batch": (new(12), new(4), 4, 3),
-            "gemm_batched": (new(3, 5, 10), new(3, 6, 10), new(3, 5, 6), False, True, 0.5, 1.0),
-        }
-        for name, arguments in calls.items():
-            with self.subTest(name):
-                torch.library.opcheck(getattr(torch.ops.kernels, name).default, arguments)
-
-    def test_gradients_are_torchs(self, device):
-        a = torch.tensor([1.0, 3, 3, 1, 2], device=device, requires_grad=True)
-        b = torch.tensor([1.0, 4, 2, math.nan, 0], device=device, requires_grad=True)
-        pairs = [(ops.elemwise_max, torch.maximum, (a, b)), (ops.reduce_max, torch.max, (a,))]
-        for ours, theirs, inputs in [*pairs, (ops.reduce_min, torch.min, (a,)), (ops.reduce_min, torch.min, (b,))]:
-            self.assertEqual(*(torch.autograd.grad(op(*inputs).sum(), inputs) for op in (ours, theirs)))
-
-    def test_autograd_notices_an_overwritten_tensor(self, device):
-        x, factor = torch.ones(3, device=device, requires_grad=True), torch.ones(3, device=device)
-        loss = (x * factor).sum()
-        ops.fill(factor, 2)
-        with self.assertRaisesRegex(RuntimeError, "modified by an inplace operation"):
-            loss.backward()
-
-    def test_forward_mode_is_refused_not_zero(self, device):
-        x = torch.ones(3, device=device)
-        with self.assertRaisesRegex(NotImplementedError, "b has a tangent"):
-            torch.func.jvp(lambda b: ops.elemwise_max(x, b), (x,), (x,))
-        for op in (torch.ops.kernels.reduce_max, lambda x: torch.ops.kernels.copy_vector(x, torch.ones_like(x))):
-            with forward_ad.dual_level(), self.assertRaisesRegex(NotImplementedError, "x has a tangent"):
-                op(forward_ad.make_dual(x, x))
-        self.assertEqual(torch.func.jvp(lambda b: b * ops.reduce_max(x + 1), (x,), (x,))[1], x + 1)
-
-    def test_modes_and_lazy_views_are_not_bypassed(self, device):
-        def program(x, out):
-            ops.copy_vector(x, out)
-            return ops.reduce_max(out)
-
-        x, out = torch.tensor([1.0, 2], device=device), torch.zeros(2, device=device)
-        traced = [str(node.target) for node in make_fx(program)(x, out).graph.nodes if node.op == "call_function"]
-        self.assertEqual(traced, ["kernels.copy_vector.default", "kernels.reduce_max.default"])
-        self.assertEqual(program(torch._neg_view(x), out).item(), -1)
-        with torch.inference_mode():
-            self.assertEqual(program(x, torch.zeros_like(x)).item(), 2)
-
-    def test_compiled_writes_refuse_gradients_too(self, device):
-        @torch.compile(backend="aot_eager", fullgraph=True)
-        def copy(x):
-            out = torch.zeros_like(x)
-            ops.copy_vector(x, out)
-            return out
-
-        x = torch.ones(3, device=device)
-        self.assertEqual(copy(x), x)
-        with self.assertRaisesRegex(Exception, "x requires grad"):
-            copy(x.requires_grad_())
-        with torch.no_grad():
-            self.assertEqual(copy(x), x)
-
-    def test_errors_name_the_argument(self, device):
-        v, m = torch.zeros(6, device=device), torch.zeros(2, 3, 3, device=device)
-        calls = {
-            "out is torch.int32": lambda: ops.fill(v.int(), 1),
-            "out requires grad": lambda: ops.fill(v.clone().requires_grad_(), 1),
-            "out is expanded": lambda: ops.fill(v[:1].expand(4), 1),
-            "out has 5 elements, but x has 6": lambda: ops.copy_vector(v, v[1:].clone()),
-            "out overlaps x": lambda: ops.copy_vector(v[1:], v[:-1]),
-            "b has shape (2, 3), but a has shape (6,)": lambda: ops.elemwise_max(v, v.view(2, 3)),
-            "b is float16, but a is float32": lambda: ops.elemwise_max(v, v.half()),
-            "but x is on meta": lambda: ops.copy_vector(v.to("meta"), v),
-            "b is on meta": lambda: ops.elemwise_max(v, v.to("meta")),
-            "x is empty": lambda: ops.reduce_min(v[:0]),
-            "x has 18 elements, too few": lambda: ops.add_striped_batch(m, v, 7, 3),
-            "stripe = 4611686018427387904": lambda: ops.add_striped_batch(m, v, 2**62, 5),
-            "stripe is -1": lambda: ops.add_striped_batch(m, v, -1, 2),
-            "batch is -1": lambda: ops.add_striped_batch(m, v, 1, -1),
-            "a has shape (3, 3), but must be (batch, m, k)": lambda: ops.gemm_batched(m[0], m, m.clone()),
-            "b has shape (2, 2, 3), but must be (2, 3, 3)": lambda: ops.gemm_batched(m, m[:, 1:], m.clone()),
-            "c has shape (1, 3, 3), but must be (2, 3, 3)": lambda: ops.gemm_batched(m, m, m[:1].clone()),
-            "c overlaps b": lambda: ops.gemm_batched(m.clone(), m, m),
-        }
-        for message, call in calls.items():
-            with self.subTest(message):
-                with self.assertRaises(ValueError) as caught:
-                    call()
-                self.assertIn(message, str(caught.exception))
-
-    @onlyCUDA
-    def test_refuses_tensors_on_two_devices(self, device):
-        with self.assertRaisesRegex(ValueError, "b is on cpu, but a is on cuda"):
-            ops.elemwise_max(torch.ones(3, device=device), torch.ones(3))
-
-
 instantiate_device_type_tests(TestVectors, globals())
 instantiate_device_type_tests(TestGemm, globals())
-instantiate_device_type_tests(TestBinding, globals())

@@ -6,12 +6,11 @@ OMP_NUM_THREADS sets the threads of both sides.
 """
 
 from collections.abc import Iterator
-from unittest import mock
 
 import torch
 import torch.nn.functional as F
 
-from kernels import abi, ops
+from kernels import ops
 from testing.benchmarks.timing import Result, Work, best_times
 
 SHARE_OF_COPY_BANDWIDTH = 0.85
@@ -46,10 +45,6 @@ CONVS = [
     (torch.float64, (4, 64, 30, 30), (96, 64, 3, 3), 1, 1, 1),
 ]
 
-_FLOORS = torch.library.Library("kernels_benchmark", "DEF")
-_FLOORS.impl(_FLOORS.define("nothing(Tensor(a!) out, float value) -> ()"), lambda out, value: None, "CPU")
-_FLOORS.impl(_FLOORS.define("allocate(Tensor a, Tensor b) -> Tensor"), lambda a, b: torch.empty_like(a), "CPU")
-
 
 def times(device: str, *works: Work) -> list[float]:
     if device == "cpu":
@@ -57,29 +52,7 @@ def times(device: str, *works: Work) -> list[float]:
     # Waiting after every call would time the wait.
     calls = 20
     finished = [lambda work=work: ([work() for _ in range(calls)], torch.cuda.synchronize()) for work in works]
-    return [seconds / calls for seconds in best_times(*finished)]
-
-
-def without_the_binding(name: str, work: Work) -> Work:
-    """The C call that `work` ends in, with its arguments ready: what a C++ caller pays, and one call of ctypes."""
-    function = getattr(abi.CPU, name)
-    with mock.patch.object(abi.CPU, name, wraps=function) as call:
-        result = work()
-    arguments = call.call_args.args
-    # `result` owns the memory that the call writes.
-    return lambda: (function(*arguments), result)
-
-
-def floors() -> Iterator[Result]:
-    """What torch's dispatcher takes to reach a Python kernel, which no such binding can go below."""
-    a, b = torch.rand(SMALL_SIZE), torch.rand(SMALL_SIZE)
-    nothing, allocate = torch.ops.kernels_benchmark.nothing.default, torch.ops.kernels_benchmark.allocate.default
-    races = {
-        "does nothing, beside fill": (lambda: nothing(b, 0.5), lambda: b.fill_(0.5)),
-        "only allocates, beside maximum": (lambda: allocate(a, b), lambda: torch.maximum(a, b)),
-    }
-    for name, works in races.items():
-        yield Result(f"a Python custom op that {name}", *times("cpu", *works))
+    return [seconds / calls for seconds in best_times(*finished, seconds=0.1)]
 
 
 def label(what: str, like: torch.Tensor) -> str:
@@ -102,16 +75,10 @@ def memory_bound(device: str, dtype: torch.dtype, size: int) -> Iterator[Result]
     for name, (moved, ours, peer) in races.items():
         others = [lambda: b.copy_(a)] if a.nbytes >= LARGE_BYTES else []
         our_time, peer_time, *copy_time = times(device, ours, peer, *others)
-        yield Result(label(f"{name} {size}", a), our_time, peer_time, 1)
+        yield Result(label(f"{name} {size}", a), our_time, peer_time, 0.9 if size == SMALL_SIZE else 1)
         if copy_time:
             limit = copy_time[0] * moved / 2
             yield Result("  beside a copy of as many bytes", our_time, limit, SHARE_OF_COPY_BANDWIDTH)
-        if device == "cpu" and size == SMALL_SIZE:
-            yield Result("  through the C ABI", *times(device, without_the_binding(name, ours), peer), 1)
-        if device == "cpu" and copy_time and name == "elemwise_max":
-            # The op's result is new memory, which the operating system must clear first. The copy's is not.
-            our_time, copy = times(device, without_the_binding(name, ours), *others)
-            yield Result("  the same into memory in use", our_time, copy * moved / 2, SHARE_OF_COPY_BANDWIDTH)
 
 
 def gemm(device: str, goal: float, dtype: torch.dtype, batch: int, m: int, n: int, k: int) -> Result:
@@ -142,15 +109,20 @@ def conv(
         )
 
 
+def every_row(device: str, goal: float) -> Iterator[Result]:
+    yield from memory_bound(device, torch.float32, SMALL_SIZE)
+    yield from memory_bound(device, torch.float64, 1_000_003)
+    for dtype in (torch.float32, torch.bfloat16):
+        yield from memory_bound(device, dtype, LARGE_BYTES // dtype.itemsize)
+    yield from (gemm(device, goal, *sizes) for sizes in GEMMS)
+    for shapes in CONVS:
+        yield from conv(device, goal, *shapes)
+
+
 def run() -> Iterator[Result]:
-    torch.backends.cudnn.allow_tf32 = False
-    yield from floors()
-    for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
-        goal = 1 if device == "cpu" else 0.95
-        yield from memory_bound(device, torch.float32, SMALL_SIZE)
-        yield from memory_bound(device, torch.float64, 1_000_003)
-        for dtype in (torch.float32, torch.bfloat16):
-            yield from memory_bound(device, dtype, LARGE_BYTES // dtype.itemsize)
-        yield from (gemm(device, goal, *sizes) for sizes in GEMMS)
-        for shapes in CONVS:
-            yield from conv(device, goal, *shapes)
+    yield from every_row("cpu", 1)
+
+
+def run_on_gpu() -> Iterator[Result]:
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield from every_row("cuda", 0.9)

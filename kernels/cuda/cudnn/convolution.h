@@ -1,7 +1,7 @@
 #ifndef KERNELS_CUDA_CUDNN_CONVOLUTION_H_
 #define KERNELS_CUDA_CUDNN_CONVOLUTION_H_
 
-#include "kernels/shared/convolution.h"
+#include "kernels/shared/convolution/convolution.h"
 
 namespace kernels::cuda {
 

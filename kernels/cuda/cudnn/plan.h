@@ -8,7 +8,7 @@
 #include <optional>
 #include <string>
 
-#include "kernels/shared/convolution.h"
+#include "kernels/shared/convolution/convolution.h"
 
 namespace kernels::cuda {
 

@@ -1,7 +1,7 @@
 // Which of cuDNN's engines the `cudnn` algorithm takes, and what it tells them. No kernel of cuDNN runs.
 #include "kernels/cpu/backend.h"
 #include "kernels/cuda/cudnn/convolution.h"
-#include "kernels/shared/matmul_convolution.h"
+#include "kernels/shared/convolution/matmul.h"
 #include "kernels/tests/convolution_case.h"
 #include "kernels/tests/cudnn/pretend_cudnn.h"
 

@@ -1,9 +1,9 @@
 // A matrix product whose left factor is read through two tables of offsets, so that it need not exist as a matrix.
-#ifndef KERNELS_CPU_PRODUCTS_H_
-#define KERNELS_CPU_PRODUCTS_H_
+#ifndef KERNELS_CPU_GEMM_PRODUCTS_H_
+#define KERNELS_CPU_GEMM_PRODUCTS_H_
 
-#include "kernels/cpu/elements.h"
-#include "kernels/cpu/vectors.h"
+#include "kernels/cpu/simd/elements.h"
+#include "kernels/cpu/simd/vectors.h"
 
 namespace kernels::cpu {
 
@@ -58,4 +58,4 @@ void multiply(const Products& products, const Bfloat16Pair* a, const Bfloat16Pai
 
 }  // namespace kernels::cpu
 
-#endif  // KERNELS_CPU_PRODUCTS_H_
+#endif  // KERNELS_CPU_GEMM_PRODUCTS_H_

@@ -1,4 +1,4 @@
-#include "kernels/cpu/vectors.h"
+#include "kernels/cpu/simd/vectors.h"
 
 namespace kernels::cpu {
 namespace {

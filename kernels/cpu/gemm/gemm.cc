@@ -5,9 +5,9 @@
 #include <string_view>
 
 #include "kernels/cpu/backend.h"
-#include "kernels/cpu/bfloat16_gemm.h"
-#include "kernels/cpu/elements.h"
-#include "kernels/cpu/products.h"
+#include "kernels/cpu/gemm/bfloat16.h"
+#include "kernels/cpu/gemm/products.h"
+#include "kernels/cpu/simd/elements.h"
 #include "kernels/cpu/threads.h"
 
 namespace kernels::cpu {

@@ -1,5 +1,5 @@
-#ifndef KERNELS_CPU_TRANSPOSE_H_
-#define KERNELS_CPU_TRANSPOSE_H_
+#ifndef KERNELS_CPU_CONVOLUTION_TRANSPOSE_H_
+#define KERNELS_CPU_CONVOLUTION_TRANSPOSE_H_
 
 #include <cstdint>
 
@@ -17,4 +17,4 @@ void transpose(Transposition shape, int element_bytes, const void* from, void* t
 
 }  // namespace kernels::cpu
 
-#endif  // KERNELS_CPU_TRANSPOSE_H_
+#endif  // KERNELS_CPU_CONVOLUTION_TRANSPOSE_H_

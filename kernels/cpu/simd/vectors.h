@@ -1,6 +1,6 @@
 // Vector instructions, chosen at run time. Loops are written once, and compiled once for each set.
-#ifndef KERNELS_CPU_VECTORS_H_
-#define KERNELS_CPU_VECTORS_H_
+#ifndef KERNELS_CPU_SIMD_VECTORS_H_
+#define KERNELS_CPU_SIMD_VECTORS_H_
 
 #include <atomic>
 #include <cstdint>
@@ -62,4 +62,4 @@ auto vectorized(Loop loop) {
 
 }  // namespace kernels::cpu
 
-#endif  // KERNELS_CPU_VECTORS_H_
+#endif  // KERNELS_CPU_SIMD_VECTORS_H_

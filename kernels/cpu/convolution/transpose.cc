@@ -1,9 +1,9 @@
-#include "kernels/cpu/transpose.h"
+#include "kernels/cpu/convolution/transpose.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "kernels/cpu/vectors.h"
+#include "kernels/cpu/simd/vectors.h"
 
 namespace kernels::cpu {
 namespace {

@@ -1,7 +1,7 @@
 // GEMM with AVX512-BF16, which multiplies twice as many terms a cycle as float32 does. OpenBLAS has such a kernel,
 // but its published builds leave it out.
-#ifndef KERNELS_CPU_BFLOAT16_GEMM_H_
-#define KERNELS_CPU_BFLOAT16_GEMM_H_
+#ifndef KERNELS_CPU_GEMM_BFLOAT16_H_
+#define KERNELS_CPU_GEMM_BFLOAT16_H_
 
 #include "kernels/shared/gemm.h"
 
@@ -12,4 +12,4 @@ void multiply_bfloat16(const Gemm& g);
 
 }  // namespace kernels::cpu
 
-#endif  // KERNELS_CPU_BFLOAT16_GEMM_H_
+#endif  // KERNELS_CPU_GEMM_BFLOAT16_H_

@@ -1,6 +1,6 @@
 // The CPU's element types, and conversions between runs of them.
-#ifndef KERNELS_CPU_ELEMENTS_H_
-#define KERNELS_CPU_ELEMENTS_H_
+#ifndef KERNELS_CPU_SIMD_ELEMENTS_H_
+#define KERNELS_CPU_SIMD_ELEMENTS_H_
 
 #include <algorithm>
 #include <cstring>
@@ -49,4 +49,4 @@ inline float value_of(Float16 value) {
 
 }  // namespace kernels::cpu
 
-#endif  // KERNELS_CPU_ELEMENTS_H_
+#endif  // KERNELS_CPU_SIMD_ELEMENTS_H_

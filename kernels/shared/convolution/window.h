@@ -1,6 +1,6 @@
 // The index arithmetic of im2col, on the host and the device.
-#ifndef KERNELS_SHARED_WINDOW_H_
-#define KERNELS_SHARED_WINDOW_H_
+#ifndef KERNELS_SHARED_CONVOLUTION_WINDOW_H_
+#define KERNELS_SHARED_CONVOLUTION_WINDOW_H_
 
 #include "kernels/shared/arithmetic.h"
 
@@ -93,4 +93,4 @@ KERNELS_HOST_DEVICE void scatter_column(const Window& window, const Sum* panel, 
 
 }  // namespace kernels
 
-#endif  // KERNELS_SHARED_WINDOW_H_
+#endif  // KERNELS_SHARED_CONVOLUTION_WINDOW_H_

@@ -1,9 +1,9 @@
 // Stores that go past the caches. An ordinary store first reads its line from memory, which for an array too large to
 // stay in the cache is traffic wasted.
-#ifndef KERNELS_CPU_STREAMING_H_
-#define KERNELS_CPU_STREAMING_H_
+#ifndef KERNELS_CPU_SIMD_STREAMING_H_
+#define KERNELS_CPU_SIMD_STREAMING_H_
 
-#include "kernels/cpu/vectors.h"
+#include "kernels/cpu/simd/vectors.h"
 #include "kernels/shared/arithmetic.h"
 
 #ifdef __x86_64__
@@ -43,4 +43,4 @@ void store_each(T* out, [[maybe_unused]] int64_t size, Range range, ValueAt valu
 
 }  // namespace kernels::cpu
 
-#endif  // KERNELS_CPU_STREAMING_H_
+#endif  // KERNELS_CPU_SIMD_STREAMING_H_

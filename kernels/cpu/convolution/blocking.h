@@ -1,11 +1,11 @@
 // How the direct convolution cuts up its work, so that each piece stays in a thread's caches.
-#ifndef KERNELS_CPU_BLOCKING_H_
-#define KERNELS_CPU_BLOCKING_H_
+#ifndef KERNELS_CPU_CONVOLUTION_BLOCKING_H_
+#define KERNELS_CPU_CONVOLUTION_BLOCKING_H_
 
 #include <algorithm>
 #include <optional>
 
-#include "kernels/cpu/correlation.h"
+#include "kernels/cpu/convolution/correlation.h"
 
 namespace kernels::cpu {
 
@@ -50,4 +50,4 @@ std::optional<Blocking> blocking_for(const Correlation& c);
 
 }  // namespace kernels::cpu
 
-#endif  // KERNELS_CPU_BLOCKING_H_
+#endif  // KERNELS_CPU_CONVOLUTION_BLOCKING_H_

@@ -1,11 +1,11 @@
 // The three directions of a convolution as one sum, and which of its terms lie inside the image.
-#ifndef KERNELS_CPU_CORRELATION_H_
-#define KERNELS_CPU_CORRELATION_H_
+#ifndef KERNELS_CPU_CONVOLUTION_CORRELATION_H_
+#define KERNELS_CPU_CONVOLUTION_CORRELATION_H_
 
 #include <vector>
 
 #include "kernels/shared/arithmetic.h"
-#include "kernels/shared/convolution.h"
+#include "kernels/shared/convolution/convolution.h"
 
 namespace kernels::cpu {
 
@@ -63,4 +63,4 @@ Correlation correlation_of(const Convolution& conv);
 
 }  // namespace kernels::cpu
 
-#endif  // KERNELS_CPU_CORRELATION_H_
+#endif  // KERNELS_CPU_CONVOLUTION_CORRELATION_H_

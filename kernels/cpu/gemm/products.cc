@@ -1,4 +1,4 @@
-#include "kernels/cpu/products.h"
+#include "kernels/cpu/gemm/products.h"
 
 #include "kernels/shared/error.h"
 

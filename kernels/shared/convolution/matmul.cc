@@ -1,7 +1,7 @@
 // Forward, y = w * unfold(x). Backward filter, w = y * unfold(x)'. Backward data is a few forward convolutions of y,
 // one for each phase of the stride, so no pixel is written twice: it needs no atomics and gives the same bits every
 // time.
-#include "kernels/shared/matmul_convolution.h"
+#include "kernels/shared/convolution/matmul.h"
 
 #include <algorithm>
 #include <numeric>

@@ -1,12 +1,12 @@
 // The instruction multiplies two neighbours along k at once, so both factors are first packed as such pairs. A "line"
 // is a row of a or a column of b.
-#include "kernels/cpu/bfloat16_gemm.h"
+#include "kernels/cpu/gemm/bfloat16.h"
 
 #include <algorithm>
 #include <memory>
 
-#include "kernels/cpu/elements.h"
-#include "kernels/cpu/vectors.h"
+#include "kernels/cpu/simd/elements.h"
+#include "kernels/cpu/simd/vectors.h"
 #include "kernels/shared/error.h"
 
 #ifdef __x86_64__

@@ -1,7 +1,7 @@
-#ifndef KERNELS_CPU_DIRECT_CONVOLUTION_H_
-#define KERNELS_CPU_DIRECT_CONVOLUTION_H_
+#ifndef KERNELS_CPU_CONVOLUTION_DIRECT_H_
+#define KERNELS_CPU_CONVOLUTION_DIRECT_H_
 
-#include "kernels/shared/convolution.h"
+#include "kernels/shared/convolution/convolution.h"
 
 namespace kernels::cpu {
 
@@ -11,4 +11,4 @@ ConvAlgorithm direct_algorithm();
 
 }  // namespace kernels::cpu
 
-#endif  // KERNELS_CPU_DIRECT_CONVOLUTION_H_
+#endif  // KERNELS_CPU_CONVOLUTION_DIRECT_H_

@@ -1,4 +1,4 @@
-#include "kernels/cpu/correlation.h"
+#include "kernels/cpu/convolution/correlation.h"
 
 #include <algorithm>
 #include <cstdlib>

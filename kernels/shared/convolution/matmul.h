@@ -1,7 +1,7 @@
-#ifndef KERNELS_SHARED_MATMUL_CONVOLUTION_H_
-#define KERNELS_SHARED_MATMUL_CONVOLUTION_H_
+#ifndef KERNELS_SHARED_CONVOLUTION_MATMUL_H_
+#define KERNELS_SHARED_CONVOLUTION_MATMUL_H_
 
-#include "kernels/shared/convolution.h"
+#include "kernels/shared/convolution/convolution.h"
 
 namespace kernels {
 
@@ -11,4 +11,4 @@ ConvAlgorithm matmul_algorithm();
 
 }  // namespace kernels
 
-#endif  // KERNELS_SHARED_MATMUL_CONVOLUTION_H_
+#endif  // KERNELS_SHARED_CONVOLUTION_MATMUL_H_

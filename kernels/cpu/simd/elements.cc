@@ -1,8 +1,8 @@
-#include "kernels/cpu/elements.h"
+#include "kernels/cpu/simd/elements.h"
 
 #include <cmath>
 
-#include "kernels/cpu/vectors.h"
+#include "kernels/cpu/simd/vectors.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>

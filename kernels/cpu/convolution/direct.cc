@@ -1,15 +1,15 @@
 // Vectors run along the filters. A lane keeps the sums of a block of the output in its cache and adds to them one slice
 // of their terms after another, for which it transposes the weights. Then it transposes the sums into the output.
-#include "kernels/cpu/direct_convolution.h"
+#include "kernels/cpu/convolution/direct.h"
 
 #include <atomic>
 #include <utility>
 
 #include "kernels/cpu/backend.h"
-#include "kernels/cpu/blocking.h"
-#include "kernels/cpu/elements.h"
-#include "kernels/cpu/products.h"
-#include "kernels/cpu/transpose.h"
+#include "kernels/cpu/convolution/blocking.h"
+#include "kernels/cpu/convolution/transpose.h"
+#include "kernels/cpu/gemm/products.h"
+#include "kernels/cpu/simd/elements.h"
 
 namespace kernels::cpu {
 namespace {

@@ -1,6 +1,6 @@
 // A checked convolution, and the interface of the algorithms that compute one.
-#ifndef KERNELS_SHARED_CONVOLUTION_H_
-#define KERNELS_SHARED_CONVOLUTION_H_
+#ifndef KERNELS_SHARED_CONVOLUTION_CONVOLUTION_H_
+#define KERNELS_SHARED_CONVOLUTION_CONVOLUTION_H_
 
 #include <array>
 #include <optional>
@@ -41,4 +41,4 @@ struct ConvAlgorithm {
 
 }  // namespace kernels
 
-#endif  // KERNELS_SHARED_CONVOLUTION_H_
+#endif  // KERNELS_SHARED_CONVOLUTION_CONVOLUTION_H_

@@ -2,10 +2,10 @@
 #include <vector>
 
 #include "kernels/cpu/backend.h"
-#include "kernels/cpu/elements.h"
-#include "kernels/cpu/products.h"
+#include "kernels/cpu/gemm/products.h"
+#include "kernels/cpu/simd/elements.h"
+#include "kernels/cpu/simd/vectors.h"
 #include "kernels/cpu/threads.h"
-#include "kernels/cpu/vectors.h"
 
 namespace kernels::cpu {
 namespace {

@@ -1,6 +1,6 @@
-#include "kernels/cpu/blocking.h"
+#include "kernels/cpu/convolution/blocking.h"
 
-#include "kernels/cpu/products.h"
+#include "kernels/cpu/gemm/products.h"
 #include "kernels/cpu/threads.h"
 
 namespace kernels::cpu {
