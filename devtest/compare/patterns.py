@@ -2,65 +2,20 @@
 
 import math
 import operator
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from devtest.compare.dense import masks
+from devtest.compare.dense.spread import LISTED, Spread, spread_along
 from devtest.compare.dense.tiles import SHORT_ROW, inverse, longest_last, memory_order, ravel, unravel
 from devtest.compare.dense.verdicts import Array
 
-_LISTED = 4
 # A pattern is reported only if scattered mismatches would form it less often than this.
 _CHANCE = 0.02
-
-
-@dataclass(frozen=True)
-class Spread:
-    """A set of integers: all are `low + k * step` and at most `high`. `members` lists them while they are few."""
-
-    low: int
-    high: int
-    step: int
-    members: frozenset[int] | None
-
-    @staticmethod
-    def of(members: Collection[int]) -> "Spread":
-        low = min(members)
-        step = math.gcd(*(member - low for member in members))
-        return Spread(low, max(members), step, frozenset(members) if len(members) <= _LISTED else None)
-
-    @staticmethod
-    def of_range(start: int, size: int) -> "Spread":
-        return Spread.of(range(start, start + size)) if size <= _LISTED else Spread(start, start + size - 1, 1, None)
-
-    @staticmethod
-    def of_mask(hits: Any, start: int, count: int) -> "Spread":
-        """The `count` places, counted from `start`, where a one-dimensional mask is set."""
-        if count <= _LISTED:
-            return Spread.of((masks.positions(hits) + start).tolist())
-        low, high = masks.first(hits), masks.last(hits)
-        # So many leave no room for gaps between them all.
-        step = 1 if count > (high - low) // 2 + 1 else high - low
-        while step > 1 and masks.count(hits[low::step]) < count:
-            strays = hits | hits
-            strays[low::step] = False
-            step = math.gcd(step, masks.first(strays) - low)
-        return Spread(start + low, start + high, step, None)
-
-    def joined(self, other: "Spread | None") -> "Spread":
-        if other is None:
-            return self
-        members = self.members | other.members if self.members and other.members else None
-        step = math.gcd(self.step, other.step, self.low - other.low)
-        few = members if members and len(members) <= _LISTED else None
-        return Spread(min(self.low, other.low), max(self.high, other.high), step, few)
-
-    def covers(self, start: int, size: int) -> bool:
-        """Whether nothing from this range could change it."""
-        return self.members is None and self.step == 1 and self.low <= start and start + size - 1 <= self.high
+_DEEPEST_BORDER = 8
 
 
 class Locator:
@@ -73,6 +28,8 @@ class Locator:
         # The least and greatest of: the flat index, and column minus row.
         self._flat = (math.inf, -math.inf)
         self._diagonals = (math.inf, -math.inf)
+        # How many of the outermost rows and columns it takes to hold them all.
+        self._border = 1
 
     def add_indices(self, indices: Array) -> None:
         """Takes mismatches whose indices are the columns, in rising order."""
@@ -81,6 +38,9 @@ class Locator:
             self._axes[axis] = Spread.of(set(places)).joined(self._axes[axis])
         if len(self._shape) > 1:
             self._add_flat(indices[:, 0].tolist(), indices[:, -1].tolist())
+        if self._wants_border():
+            inward = np.minimum(indices[-2:], np.array(self._shape[-2:])[:, None] - 1 - indices[-2:])
+            self._border = max(self._border, int(inward.min(0).max()) + 1)
         if self._wants_diagonals():
             offsets = indices[-1] - indices[-2]
             self._add_diagonals(int(offsets.min()), int(offsets.max()))
@@ -98,17 +58,44 @@ class Locator:
         for axis, (spread, start) in enumerate(zip(self._axes, origin, strict=True)):
             leads = axis == 0 and wants_flat
             if leads or spread is None or not spread.covers(start, mask.shape[axis]):
-                here = _spread_along(mask, axis, start, count)
+                here = spread_along(mask, axis, start, count)
                 self._axes[axis] = here.joined(spread)
                 if leads:
                     ends = (here.low, masks.first), (here.high, masks.last)
                     inner = [(row - start, *unravel(find(mask[row - start]), mask.shape[1:])) for row, find in ends]
                     self._add_flat(*(map(operator.add, origin, place) for place in inner))
+        if self._wants_border():
+            self._add_border(mask, origin)
         if self._wants_diagonals():
             self._add_plane(masks.any_along(mask, tuple(range(mask.ndim - 2))), origin[-1] - origin[-2])
 
     def _add_flat(self, first: Iterable[int], last: Iterable[int]) -> None:
         self._flat = (min(self._flat[0], ravel(first, self._shape)), max(self._flat[1], ravel(last, self._shape)))
+
+    def _deepest_border(self) -> int:
+        return min(_DEEPEST_BORDER, min(self._shape[-2:]) // 4) if len(self._shape) > 1 else 0
+
+    def _share_of_border(self, depth: int) -> float:
+        return 1 - math.prod(1 - 2 * depth / size for size in self._shape[-2:])
+
+    def _wants_border(self) -> bool:
+        """Whether the mismatches could still lie in a thin one."""
+        deepest = self._deepest_border()
+        return self._border <= deepest and self._count <= self._share_of_border(deepest) * math.prod(self._shape) + 1
+
+    def _add_border(self, mask: Any, origin: Sequence[int]) -> None:
+        def reaches_past(depth: int) -> bool:
+            rows, columns = (
+                slice(max(depth - start, 0), max(size - depth - start, 0))
+                for start, size in zip(origin[-2:], self._shape[-2:], strict=True)
+            )
+            return bool(mask[..., rows, columns].any())
+
+        deepest = self._deepest_border()
+        if reaches_past(deepest):
+            self._border = deepest + 1
+        while self._border < deepest and reaches_past(self._border):
+            self._border += 1
 
     def _wants_diagonals(self) -> bool:
         """Whether the mismatches could still lie to one side of the diagonal."""
@@ -134,6 +121,8 @@ class Locator:
         places = [self._along(axis) for axis in range(len(self._shape))]
         if diagonal := self._by_diagonal():
             places[-2:] = [diagonal]
+        elif not any(places[-2:]):
+            places[-2:] = [self._by_border()]
         found = ", and ".join(filter(None, places)) or self._by_flat_index()
         return found and f"all {found}"
 
@@ -148,9 +137,14 @@ class Locator:
         span = spread.high - spread.low + 1
         if spread.step > 1 and spread.members is None and self._is_telling(1 / spread.step, 2):
             return f"in {many} {spread.low} to {spread.high} in steps of {spread.step}{suffix}"
-        if spread.members and len(spread.members) < span and self._is_telling(len(spread.members) / size, _LISTED):
+        if spread.members and len(spread.members) < span and self._is_telling(len(spread.members) / size, LISTED):
             *others, last = sorted(spread.members)
             return f"in {many} {', '.join(map(str, others))} and {last}{suffix}"
+        if spread.members is None and (stripe := spread.stripe()):
+            first, last, period = stripe
+            # Among so many periods, one would often fit by the usual chance.
+            if (share := (last - first + 1) / period) <= 0.75 and share ** (self._count - LISTED) < _CHANCE**2:
+                return f"in {many} {first} to {last} of every {period}{suffix}"
         at_an_end = spread.low == 0 or spread.high == size - 1
         if not self._is_telling(span / size, min(span, 2) - (1 if at_an_end else 0)):
             return None
@@ -173,6 +167,11 @@ class Locator:
             return f"{'on or ' if 0 in (least, greatest) else ''}{'above' if least >= 0 else 'below'} the diagonal"
         return None
 
+    def _by_border(self) -> str | None:
+        if not (self._wants_border() and self._is_telling(self._share_of_border(self._border), 2)):
+            return None
+        return "on the border" if self._border == 1 else f"in a border {self._border} wide"
+
     def _by_flat_index(self) -> str | None:
         (first, last), total = self._flat, math.prod(self._shape)
         if first < last < first + 2 * self._count and self._is_telling((last - first + 1) / total, 2):
@@ -189,14 +188,6 @@ def _with_long_rows(mask: Array) -> Array:
     return np.ascontiguousarray(mask.transpose(order)).transpose(inverse(order))
 
 
-def _spread_along(mask: Any, axis: int, start: int, count: int) -> Spread:
-    size, total = mask.shape[axis], math.prod(mask.shape)
-    if total - count < total // size:  # too few are clear to fill one whole line
-        return Spread.of_range(start, size)
-    hits = masks.any_along(mask, tuple(other for other in range(mask.ndim) if other != axis))
-    return Spread.of_mask(hits, start, count if total == size else masks.count(hits))
-
-
 def _nouns(axis: int, dimensions: int) -> tuple[str, str, str]:
     if dimensions == 1:
         return "element", "elements", ""
@@ -206,8 +197,8 @@ def _nouns(axis: int, dimensions: int) -> tuple[str, str, str]:
     return "index", "indices", f" of dimension {axis}"
 
 
-def find_pattern(mask: Array) -> str | None:
-    """Describes where a whole boolean mask is set."""
+def find_pattern(mask: Array | torch.Tensor) -> str | None:
+    """Describes where a whole boolean mask is set: a numpy array, or a tensor on any device."""
     locator = Locator(mask.shape)
-    locator.add_mask(mask, (0,) * mask.ndim, int(np.count_nonzero(mask)))
+    locator.add_mask(mask, (0,) * mask.ndim, masks.count(mask))
     return locator.describe()

@@ -46,6 +46,16 @@ def last(mask: Any) -> int:
     return int(mask.tobytes().rfind(1))
 
 
+def folded(mask: Any, period: int) -> Array:
+    """Which positions of a one-dimensional mask are set in any period."""
+    whole, result = len(mask) // period * period, np.zeros(period, bool)
+    if whole:
+        result |= to_array(mask[:whole].reshape(-1, period).any(0))
+    if whole < len(mask):
+        result[: len(mask) - whole] |= to_array(mask[whole:])
+    return result
+
+
 def ends_of_rows(mask: Any) -> tuple[Array, Array]:
     """The first and last column that is set in each row of a matrix."""
     if isinstance(mask := on_host_if_small(mask), torch.Tensor):

@@ -120,6 +120,10 @@ def mask_of(shape, place):
         (mask_of((4, 9, 9), np.s_[:, 5]), "all in row 5 (dimension 1)"),
         (mask_of(1000, np.s_[992:]), "all in the last 8 elements"),
         (mask_of(1000, np.s_[31::32]), "all in elements 31 to 991 in steps of 32"),
+        (mask_of((30, 64), np.s_[:, np.arange(64) % 16 >= 12]), "all in columns 12 to 15 of every 16"),
+        (mask_of(3000, np.arange(3000) % 128 < 32), "all in elements 0 to 31 of every 128"),
+        (~mask_of((30, 40), np.s_[1:-1, 1:-1]), "all on the border"),
+        (~mask_of((3, 30, 30), np.s_[:, 2:-2, 2:-2]), "all in a border 2 wide"),
         (np.eye(40, dtype=bool), "all on the diagonal"),
         (np.triu(np.ones((2, 40, 40), bool), 1), "all above the diagonal"),
         (np.tril(np.ones((40, 40), bool)), "all on or below the diagonal"),
@@ -130,7 +134,7 @@ def mask_of(shape, place):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_patterns_whatever_the_layout_and_tiling(monkeypatch, mask, pattern):
-    assert find_pattern(mask) == pattern
+    assert find_pattern(mask) == find_pattern(torch.from_numpy(mask)) == pattern
     monkeypatch.setattr(buffers, "TILE", 37)
     monkeypatch.setattr(engine, "REGION", 150)
     monkeypatch.setattr(engine, "_JUDGED_WHOLE", 0)

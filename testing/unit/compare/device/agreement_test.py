@@ -104,6 +104,8 @@ PLACES = {
     "last columns": np.s_[..., -3:],
     "every third row": np.s_[:, 1::3],
     "steps that a stray shortens": np.s_[:, :, [0, 2, 6, 8, 12]],
+    "stripes": np.s_[:, :, [0, 1, 4, 5, 8, 9, 12]],
+    "border": torch.nn.functional.pad(torch.zeros(2, 9, 9), (2, 2, 2, 2), value=1) > 0,
     "one plane": np.s_[1],
     "triangle": torch.ones(2, 13, 13).triu(1) > 0,
     "diagonal": torch.eye(13).expand(2, 13, 13) > 0,

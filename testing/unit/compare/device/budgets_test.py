@@ -75,7 +75,7 @@ def test_other_passes_need_no_float64(make, options):
 
 @pytest.mark.parametrize(
     ("wrong", "launches", "waits", "to_host"),
-    [((500, 500), 30, 5, 2**13), (slice(None), 26, 6, 2**17), ((slice(None), slice(-3, None)), 33, 11, 2**17)],
+    [((500, 500), 30, 5, 2**13), (slice(None), 26, 6, 2**17), ((slice(None), slice(-3, None)), 37, 15, 2**17)],
     ids=["one", "all", "columns"],
 )
 def test_a_failure_brings_little_to_the_host(wrong, launches, waits, to_host):
