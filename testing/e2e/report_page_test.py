@@ -26,6 +26,7 @@ def browser():
     found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
     if not (program := os.environ.get("DEVTEST_CHROMIUM") or next(found, None)):
         pytest.fail("Chromium is missing: install it (apt install chromium), or name it in DEVTEST_CHROMIUM.")
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
 
@@ -156,6 +157,30 @@ def test_a_failures_link_opens_it_with_its_picture(page, url):
     expect(other.locator("dialog")).to_contain_text("no such case")
 
 
+def test_a_real_runs_picture_and_aspects_reach_the_page(page, tmp_path):
+    source = """
+        import torch
+        from devtest import Input, Operator, instantiate_operator_tests, run_tests
+
+        def double(x):
+            return torch.cat([x[:, :-1] * 2, x[:, -1:]], 1)
+
+        operator = Operator(
+            double, lambda x: x * 2, lambda n: dict(x=Input((8, n))), sizes=dict(n=[16]), dtypes=[torch.float32]
+        )
+        instantiate_operator_tests([operator], globals())
+        run_tests()
+    """
+    processes.write(tmp_path, {"a_test.py": source})
+    processes.run(
+        [sys.executable, "a_test.py", "-k", "test_values", "--xml_output_file=a.xml"], tmp_path, **processes.NO_GPU
+    )
+    page.goto(write_report(tmp_path, "a.xml"))
+    expect(page.locator("#failures img")).to_be_visible()
+    assert page.locator("#failures img").evaluate("(image) => image.naturalWidth / image.naturalHeight") == 2
+    expect(page.locator("#operators tbody tr").first).to_have_text("doublecpufailedvalues")
+
+
 def test_sections_and_pages_have_addresses(page):
     page.locator("nav").get_by_text("Matrix").click()
     page.locator("#matrix").get_by_text("Next").click()
@@ -167,8 +192,10 @@ def test_sections_and_pages_have_addresses(page):
 
 
 def test_properties_are_listed_and_markup_stays_text(page):
-    expect(page.locator("#operators td")).to_have_text(["norm", "cuda", "values", "vmap"])
-    expect(page.locator("#aspects-that-operators-refused")).to_contain_text("no batching rule")
+    expect(page.locator("#operators td")).to_have_text(
+        ["norm", "cuda", "passed", "values", "norm", "cuda", "refused", "vmap"]
+    )
+    expect(page.locator("#what-aspects-left-out")).to_contain_text("no batching rule")
     expect(page.locator("#benchmarks")).to_contain_text("12.3 µs")
     entry = page.locator("#failures details", has_text="test_markup")
     expect(entry.locator(".message")).to_have_text(MARKUP)

@@ -106,26 +106,30 @@ def untested(found: Findings) -> list[Section]:
     return _tidied(found, *sections, Section("Warnings", "caution", ("machine", "warning"), warnings))
 
 
-def recorded(found: Findings) -> list[Section]:
-    """What operators' cases said of themselves."""
+def recorded(found: Findings, with_methods: bool = True) -> list[Section]:
+    """What operators' cases said of themselves. How a benchmark was timed is too long for a terminal."""
     aspects = properties.aspects(found.machines)
     outcomes = (*properties.OUTCOMES, properties.NO_RESULT)
     operators = []
     for place, group in itertools.groupby(aspects, lambda each: (each.operator, each.device)):
         own = list(group)
-        operators.append((*place, *(", ".join(str(e) for e in own if e.outcome == outcome) for outcome in outcomes)))
-    refusals = [(e.operator, e.device, str(e), e.reason) for e in aspects if e.outcome == "refused"]
+        for outcome in outcomes:
+            if names := [str(each) for each in own if each.outcome == outcome]:
+                operators.append((*place, outcome, ", ".join(names)))
+    partial = (each for each in aspects if each.reason and each.outcome != "not applicable")
+    left_out = [(each.operator, each.device, str(each), each.outcome, each.reason) for each in partial]
     benchmarks = properties.benchmarks(found.machines)
     figures = list(dict.fromkeys(figure for each in benchmarks.values() for figure in each))
+    figures = [each for each in figures if with_methods or each != "method"]
     timings = [
-        (title, case.device, case.dtype, machine, *(joined(values.get(each, ())) for each in figures), case.source)
+        (title, case.device, case.dtype, machine, *(joined(values.get(each, ())) for each in figures))
         for (title, case, machine), values in benchmarks.items()
     ]
     return _tidied(
         found,
-        Section("Operators", "plain", ("operator", "device", *outcomes), operators),
-        Section("Aspects that operators refused", "caution", ("operator", "device", "aspect", "why"), refusals),
-        Section("Benchmarks", "plain", ("benchmark", "device", "dtype", "machine", *figures, "test"), timings),
+        Section("Operators", "plain", ("operator", "device", "outcome", "aspects"), operators),
+        Section("What aspects left out", "caution", ("operator", "device", "aspect", "outcome", "why"), left_out),
+        Section("Benchmarks", "plain", ("benchmark", "device", "dtype", "machine", *figures), timings),
     )
 
 

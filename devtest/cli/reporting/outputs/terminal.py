@@ -32,7 +32,7 @@ def show(found: Findings, verdict: Verdict, limit: int | None, stream: TextIO) -
         _show_section(console, dataclasses.replace(section, rows=section.rows[:few]) if is_ranking else section, few)
     for section in [
         *sections.overview(found),
-        *sections.recorded(found),
+        *sections.recorded(found, with_methods=False),
         *sections.untested(found),
         *sections.trouble(found),
     ]:

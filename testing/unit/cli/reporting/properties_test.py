@@ -25,22 +25,47 @@ def test_each_aspect_of_each_operator_has_an_outcome():
         result("cuda", "float32", {"aspect/my/norm/values": "passed", "aspect/ratio": "16:9"}),
     ]
     server = [
-        result("cpu", "float32", {"aspect/my/norm/huge": "passed"}),
+        result("cpu", "float32", {"aspect/my/norm/huge": "passed: left out 8 GiB"}),
         result("cuda", "float32", {"aspect/my/norm/values": "failed"}),
     ]
     norm = {"operator": "my/norm", "device": "cpu"}
     assert lists(laptop, server) == {
         "Operators": [
-            norm | {"passed": "values, vmap (float32), huge", "refused": "vmap (float16)", "not applicable": "graph"},
-            norm | {"device": "cuda", "failed": "values", "no result": "graph, vmap, huge"},
+            norm | {"outcome": "passed", "aspects": "huge, values, vmap (float32)"},
+            norm | {"outcome": "refused", "aspects": "vmap (float16)"},
+            norm | {"outcome": "not applicable", "aspects": "graph"},
+            norm | {"device": "cuda", "outcome": "failed", "aspects": "values"},
+            norm | {"device": "cuda", "outcome": "no result", "aspects": "graph, huge, vmap"},
         ],
-        "Aspects that operators refused": [norm | {"aspect": "vmap (float16)", "why": "no: half"}],
+        "What aspects left out": [
+            norm | {"aspect": "huge", "outcome": "passed", "why": "left out 8 GiB"},
+            norm | {"aspect": "vmap (float16)", "outcome": "refused", "why": "no: half"},
+        ],
     }
+
+
+def test_an_aspect_whose_case_was_skipped_or_crashed_is_listed():
+    def generated(aspect, status, *properties):
+        return Result(Case("a.py", f"TestF.test_{aspect}", aspect, "cpu"), status, properties=properties)
+
+    cases = [
+        generated("values", Status.PASSED, ("aspect/f/values", "passed")),
+        generated("vmap", Status.SKIPPED, ("aspect/f/vmap", "refused: no rule")),
+        generated("bounds", Status.FAILED),
+        generated("huge", Status.SKIPPED),
+        result("cpu", "", {})._replace(status=Status.FAILED),
+    ]
+    assert [(row["outcome"], row["aspects"]) for row in lists(cases)["Operators"]] == [
+        ("failed", "bounds"),
+        ("passed", "values"),
+        ("refused", "vmap"),
+        ("not run", "huge"),
+    ]
 
 
 def test_a_benchmark_has_a_row_for_each_title():
     figures = {"benchmark/f/time": "1 ms", "benchmark/f/ratio": "2.0", "benchmark/f backward/time": "3 ms", "n": "4"}
     assert lists([result("cuda", "", figures)])["Benchmarks"] == [
-        {"benchmark": "f", "device": "cuda", "time": "1 ms", "ratio": "2.0", "test": "T.t"},
-        {"benchmark": "f backward", "device": "cuda", "time": "3 ms", "test": "T.t"},
+        {"benchmark": "f", "device": "cuda", "time": "1 ms", "ratio": "2.0"},
+        {"benchmark": "f backward", "device": "cuda", "time": "3 ms"},
     ]
