@@ -1,4 +1,4 @@
-"""One call of the operator as the user described it, and the reference's answer to it."""
+"""One call of the operator as the user described it."""
 
 import contextlib
 import dataclasses
@@ -12,10 +12,11 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from devtest.checker.elements import same_bits, take
+from devtest.checker.elements import take
+from devtest.checker.signature.attributes import attributes_of
 from devtest.checker.signature.binding import Bound, Signature
 from devtest.checker.signature.trees import Slot, leaves
-from devtest.checker.specs import BACKWARD, Algorithm, Given, InOut, Input, Output, TensorSpec, Updated
+from devtest.checker.specs import BACKWARD, Algorithm, Given, InOut, Input, Output, TensorSpec
 from devtest.settings import UsageError
 
 Tensors = Mapping[str, torch.Tensor]
@@ -36,6 +37,16 @@ def as_tensor(value: Any) -> torch.Tensor | None:
     return None
 
 
+def returned_values(returned: Any) -> Iterator[Any]:
+    """In order. An object that holds tensors, or yields them, counts as those."""
+    for leaf in leaves(returned):
+        if isinstance(leaf, Iterator):
+            yield from returned_values(list(leaf))
+            continue
+        held = [] if callable(leaf) else [holder[key] for _, holder, key, _ in attributes_of(leaf)]
+        yield from [x for x in held if isinstance(x, torch.Tensor)] or [leaf]
+
+
 @dataclass(frozen=True)
 class Call:
     op: Callable[..., Any]
@@ -50,6 +61,7 @@ class Call:
     structure: Signature | None = None
     """How the user's functions take the arguments, if not each by keyword."""
     takes_flat: bool = False
+    """Whether `op` and `reference` put the arguments together themselves."""
 
     @functools.cached_property
     def signature(self) -> Signature:
@@ -125,20 +137,17 @@ class Call:
 
     def with_backward(self, outputs: Tensors, overwrites_upstream: bool = False) -> Self:
         spec = functools.partial(Input, overwritten_in=BACKWARD if overwrites_upstream else None)
-        upstream = {upstream_name(name): spec(output.shape, output.dtype) for name, output in outputs.items()}
+        upstream = {UPSTREAM + name: spec(output.shape, output.dtype) for name, output in outputs.items()}
         return dataclasses.replace(self, upstream=upstream)
 
     def without_gradients(self) -> Self:
         frozen = {name: dataclasses.replace(self.inputs[name], requires_grad=False) for name in self.differentiated}
         return dataclasses.replace(self, arguments={**self.arguments, **frozen}, upstream={})
 
-    def backward(self, outputs: Tensors, values: Tensors, sources: Tensors) -> dict[str, torch.Tensor]:
-        """The gradient of each of `sources`, given the upstream ones among `values`."""
-        roots = {name: output for name, output in outputs.items() if output.requires_grad}
-        roots = {name: output for name, output in roots.items() if upstream_name(name) in self.upstream}
-        upstream = [values[upstream_name(name)] for name in roots]
-        grads = torch.autograd.grad(list(roots.values()), list(sources.values()), upstream, materialize_grads=True)
-        return {name + GRAD: grad for name, grad in zip(sources, grads, strict=True)}
+    def roots(self, outputs: Tensors, values: Tensors) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+        """The outputs from which a backward pass starts, and their upstream gradients among `values`."""
+        names = [name for name, output in outputs.items() if output.requires_grad and UPSTREAM + name in self.upstream]
+        return [outputs[name] for name in names], [values[UPSTREAM + name] for name in names]
 
     def values(self, tensors: Tensors) -> dict[str, Any]:
         """The operator's flat arguments, with these tensors for the specs."""
@@ -181,91 +190,9 @@ class Call:
         reference = self.reference and flat(self.reference, True)
         return dataclasses.replace(self, op=flat(self.op, False), reference=reference, takes_flat=True)
 
-    def with_updates(self, values: Tensors) -> Self:
-        """Runs the reference on `values`, and marks the given tensors that it changes in place."""
-        tensors = self.for_reference(values)
-        with torch.inference_mode(False):
-            tensors |= {name: tensors[name].clone() for name in self.given}
-        with torch.no_grad():
-            self.reference_results(tensors)
-        arguments = dict(self.arguments)
-        for name, spec in self.given.items():
-            # A kernel may write without counting a new version, and an update may leave the same values.
-            is_changed = tensors[name]._version or not same_bits(tensors[name].to(values[name]), values[name])
-            if is_changed and not spec.is_reference_only:
-                fields = {each.name: getattr(spec, each.name) for each in dataclasses.fields(spec)}
-                arguments[name] = Updated(**fields)
-        return dataclasses.replace(self, arguments=arguments)
-
-    def for_reference(self, values: Tensors) -> dict[str, torch.Tensor]:
-        tensors = {name: tensor.to(self.reference_device) for name, tensor in values.items()}
-        return tensors | {name: tensors[name].to(x.dtype) for name, x in self.given.items() if not x.is_widened}
-
-    def reference_results(self, tensors: Tensors) -> Any:
-        """What the reference returns for these very tensors."""
-        assert self.reference is not None
-        with self.bound({name: tensors[name] for name in self.inputs}, for_reference=True) as (args, kwargs):
-            return self.reference(*args, **kwargs)
-
-    def expected(self, values: Tensors) -> dict[str, torch.Tensor | None]:
-        """Runs the reference, which may overwrite `values`. None stands for an output that it leaves to `verify`."""
-        if self.reference is None:
-            return {}
-        values = self.for_reference(values)
-        with torch.enable_grad() if self.upstream else contextlib.nullcontext():
-            sources = {name: values[name].detach().requires_grad_() for name in self.differentiated if self.upstream}
-            given = {name: sources[name].clone() if name in sources else values[name] for name in self.inputs}
-            with self.bound(given, for_reference=True) as (args, kwargs):
-                returned = self.answers(self.reference(*args, **kwargs), given)
-                answers = {name: as_tensor(answer) for name, answer in returned.items()}
-                if self.upstream:
-                    answers |= self._reference_gradients(answers, values, sources)
-        return {
-            name: None if answer is None else _settled(answer, self.data_device) for name, answer in answers.items()
-        }
-
-    def _reference_gradients(
-        self, answers: Mapping[str, torch.Tensor | None], values: Tensors, sources: Tensors
-    ) -> dict[str, torch.Tensor]:
-        outputs = {name: answer for name, answer in answers.items() if answer is not None}
-        if not any(out.requires_grad and upstream_name(name) in self.upstream for name, out in outputs.items()):
-            raise UsageError(
-                f"since {self.differentiated[0]} requires grad, the reference must be written in torch, and "
-                "differentiable. To check only the forward pass, turn requires_grad off."
-            )
-        return self.backward(outputs, values, sources)
-
-    def answers(self, returned: Any, given: Tensors) -> dict[str, Any]:
-        """What the reference returned, by the name of the output. `given` are the tensors that it got."""
-        updated = {name: given[name] for name in self._of_kind(Updated)}
-        described, items = self.described, list(leaves(returned))
-        # As for the operator, a tensor that is changed in place and handed back is no further result.
-        items[len(described) :] = [x for x in items[len(described) :] if all(x is not own for own in updated.values())]
-        for item in items:
-            if item is not None and as_tensor(item) is None:
-                raise UsageError(f"the reference must return tensors, arrays or numbers, not a {type(item).__name__}.")
-        if len(items) < len(described):
-            raise UsageError(
-                f"the reference must return what each of {', '.join(described)} must hold, in that order, "
-                f"but it returned {len(items)} of them."
-            )
-        names = [*described, *self.result_names(len(items) - len(described))]
-        if isinstance(returned, Mapping) and set(returned) == set(names) and len(returned) == len(items):
-            items = [returned[name] for name in names]
-        return dict(zip(names, items, strict=True)) | updated
-
-
-def upstream_name(output: str) -> str:
-    return UPSTREAM + output
-
 
 def _version(value: Any) -> Any:
     return value._version if isinstance(value, torch.Tensor) else value.tobytes()
-
-
-def _settled(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """The same values, dense and contiguous."""
-    return tensor.detach().to(device).resolve_conj().resolve_neg().contiguous()
 
 
 class Unjudged(UsageError):

@@ -5,7 +5,7 @@ import dataclasses
 import torch
 
 from devtest.checker.call import GRAD
-from devtest.checker.elements import wide
+from devtest.checker.elements import take, wide
 from devtest.checker.execution.executor import ALLOCATED, AROUND, INSIDE, Outcome, Setup
 from devtest.checker.execution.harness import Harness, Trial
 from devtest.checker.inputs import patterns
@@ -124,19 +124,22 @@ def _values(harness: Harness, trial: Trial) -> Finding:
             Bug.STALE_STATE,
             "The first call was right. Look for a cached result or pointer, or scratch memory that is never reset.",
         )
+    # No dropped term gives a NaN or an infinity.
+    is_finite = mismatch.wrong is None or bool(
+        wide(take(trial.outcome.outputs[mismatch.output], mismatch.wrong)).isfinite().all()
+    )
     if pattern.special:
         return Finding(Bug.SPECIAL_VALUES, "")
     if mismatch.bug or (mismatch.is_slight and (pattern.measures_precision or pattern.ends)):
         return Finding(mismatch.bug or Bug.LOST_PRECISION, _PRECISION_HINT)
-    if pattern.ends:
+    if pattern.ends and is_finite:
         return Finding(Bug.LOST_PRECISION, pattern.hint)
     if not pattern.is_ordinary:
         inputs = [name for name, spec in harness.call.inputs.items() if spec.is_free]
         ranges = " and ".join(_range_of(name, trial.draw.inputs[name]) for name in inputs)
         advice = "If such inputs are not valid, say so with low= and high=."
-        return Finding(
-            Bug.VALUE_RANGE, f"It is right on ordinary values, but wrong with {ranges}.\n{pattern.hint}\n{advice}"
-        )
+        hint = patterns.LARGE.hint if pattern.ends else pattern.hint
+        return Finding(Bug.VALUE_RANGE, f"It is right on ordinary values, but wrong with {ranges}.\n{hint}\n{advice}")
     return Finding(plain_bug(mismatch.output), "")
 
 

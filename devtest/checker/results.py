@@ -51,7 +51,14 @@ class Finding:
 
 
 class CheckFailure(AssertionError):
-    """The operator is wrong. `kind` says how; `folder` holds the saved inputs and picture, if any were saved."""
+    """The operator is wrong.
+
+    Args:
+        message: What is wrong and where, and how to replay the check.
+        kind: The kind of bug.
+        folder: Where the inputs and the picture were saved, if anywhere.
+        device_failed: Whether the device may be unusable from now on.
+    """
 
     def __init__(
         self, message: str, kind: Bug = Bug.WRONG_RESULT, folder: Path | None = None, device_failed: bool = False
@@ -79,7 +86,14 @@ class Refusal:
 
 @dataclass(frozen=True)
 class CheckResult:
-    """What a passing check tried, and what it could not."""
+    """What a passing check tried, and what it could not.
+
+    Args:
+        seed: Replays the same data.
+        probes: A description of each run.
+        refusals: The layouts that the operator declined.
+        skipped: What could not be judged, each with the reason.
+    """
 
     seed: int
     probes: tuple[str, ...]

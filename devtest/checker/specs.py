@@ -81,10 +81,17 @@ class TensorSpec:
 
     @property
     def plain_layout(self) -> str:
-        """The layout of every run that is not about layouts."""
+        """The layout of every run that is not about layouts.
+
+        :meta private:
+        """
         return self.layouts[0] if self.layouts and CONTIGUOUS not in self.layouts else CONTIGUOUS
 
     def placement(self, layout: str, salt: int = 0) -> Placement:
+        """Where its elements lie in that layout.
+
+        :meta private:
+        """
         return place(tuple(self.shape), layout, salt)
 
     def __repr__(self) -> str:
@@ -101,6 +108,8 @@ class Input(TensorSpec):
     """A tensor that the operator reads and must not change.
 
     Args:
+        shape: Its sizes.
+        dtype: Any floating, complex, integer or bool dtype.
         low: No value is less than this.
         high: Every value is less than this.
         dist: Draws every run's values from one distribution, in place of the checker's own patterns: "normal",
@@ -110,6 +119,7 @@ class Input(TensorSpec):
         defined: A bool mask that broadcasts to the shape. Where it is false the operator gets poison, which must not
             reach a result: padding, or the unused pages of a cache.
         overwritten_in: "backward" or "forward". From that pass on, the operator may use it as scratch memory.
+        data: The values, which `Input.of` sets.
     """
 
     low: float | None = None
@@ -161,6 +171,7 @@ class Input(TensorSpec):
 
     @property
     def range(self) -> tuple[float, float]:
+        """`low` and `high`, with infinities for those not given."""
         return (-torch.inf if self.low is None else self.low, torch.inf if self.high is None else self.high)
 
     @functools.cached_property
@@ -175,16 +186,27 @@ class Input(TensorSpec):
 
     @property
     def is_free(self) -> bool:
-        """Whether the checker chooses the values."""
+        """Whether the checker chooses the values.
+
+        :meta private:
+        """
         return self.data is None and self.dist is None
 
     @property
     def plain_layout(self) -> str:
+        """Given data keeps its strides.
+
+        :meta private:
+        """
         if self.data is not None and not self.data.is_contiguous() and AS_GIVEN in (self.layouts or [AS_GIVEN]):
             return AS_GIVEN
         return super().plain_layout
 
     def placement(self, layout: str, salt: int = 0) -> Placement:
+        """Only given data has the layout `as_given`.
+
+        :meta private:
+        """
         if layout == AS_GIVEN and self.data is not None:
             return Placement(tuple(self.shape), self.data.stride())
         return super().placement(layout, salt)
@@ -243,6 +265,8 @@ class Output(TensorSpec):
     """A tensor that the operator must write, and must not read before it has.
 
     Args:
+        shape: Its sizes.
+        dtype: The reference's values are rounded to it: floats overflow to infinity, and integers wrap around.
         layouts: The layouts to try, which must all work. By default all are tried, and the operator may refuse.
         defined: A bool mask that broadcasts to the shape. Where it is false, the output may hold anything.
         may_alias: The name of an input, or several. The operator is also called with that input as this output.
@@ -252,6 +276,10 @@ class Output(TensorSpec):
 
     @property
     def aliased_inputs(self) -> Sequence[str]:
+        """`may_alias` as a list.
+
+        :meta private:
+        """
         return [self.may_alias] if isinstance(self.may_alias, str) else self.may_alias or []
 
 

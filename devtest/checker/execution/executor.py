@@ -5,16 +5,16 @@ import functools
 import time
 import types
 import unittest
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from devtest.checker.call import Call, Tensors, Unjudged, as_tensor
+from devtest.checker.call import Call, Tensors, Unjudged
 from devtest.checker.elements import bits_of, same_bits
 from devtest.checker.execution import devices
-from devtest.checker.execution.returned import results_to_judge
+from devtest.checker.execution.invocation import Invocation
 from devtest.checker.memory.aliasing import shared_memory
 from devtest.checker.memory.allocations import Allocations
 from devtest.checker.memory.guarded import Allocator, Guarded, with_guard_bands
@@ -87,15 +87,8 @@ class Outcome:
     """Each of them with the input or other result whose memory it shares."""
     poisons: Mapping[str, int] = field(default_factory=dict)
     """The bits that each output started with, where that was poison."""
-
-
-@dataclass
-class _Progress:
-    """What a call has shown so far, beside its outputs."""
-
-    results: dict[str, Any] = field(default_factory=dict)
-    before_backward: dict[str, torch.Tensor] | None = None
-    """Copies of the arguments that the backward pass may overwrite, once it has begun."""
+    other_leaves: tuple[torch.Tensor, ...] = ()
+    """In a run with no backward pass, the tensors beside the inputs that one would give a gradient."""
 
 
 def _run_named(label: str, work: Callable[[], Any]) -> Any:
@@ -106,17 +99,6 @@ def _run_named(label: str, work: Callable[[], Any]) -> Any:
 
 def _is_in(tensor: torch.Tensor, memory: torch.Tensor) -> bool:
     return tensor.data_ptr() - memory.data_ptr() in range(memory.nbytes)
-
-
-def _graph_leaves(outputs: Iterable[torch.Tensor]) -> list[torch.Tensor]:
-    """The tensors that a backward pass from these would give a gradient."""
-    seen: set[Any] = set()
-    waiting: list[Any] = [output.grad_fn for output in outputs]
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            seen.add(node)
-            waiting += [parent for parent, _ in node.next_functions]
-    return [node.variable for node in seen if type(node).__name__ == "AccumulateGrad"]
 
 
 def _is_kept(spec: Any, in_backward: bool) -> bool:
@@ -142,8 +124,6 @@ class Executor:
         self._allocations = Allocations(call.device)
         self.first_results: dict[str, tuple[torch.Tensor, torch.Tensor]] | None = None
         """Each tensor that the first run made, and a copy of it."""
-        self.graph_leaves: list[torch.Tensor] = []
-        """Those of the first run's autograd graph."""
         self.resizes = False
         """Whether the operator grows a tensor that it has allocated, which then can have no guard bands."""
 
@@ -197,9 +177,12 @@ class Executor:
 
     def run(self, inputs: Tensors, setup: Setup, label: str) -> Outcome:
         call, loaded = self._call, self._with_poison(inputs, setup)
-        buffers, progress = self._load(loaded, setup), _Progress()
+        buffers = self._load(loaded, setup)
         tensors = self._tensors(buffers)
-        invoke = functools.partial(self._invoke, tensors, setup, progress)
+        guarding = functools.partial(self._allocations.guarding, functools.partial(self._allocation_poison, setup))
+        invoke = Invocation(
+            call, tensors, self._result_count, guarding if setup.guards_allocations else contextlib.nullcontext
+        )
         self._allocations.start_run()
         # Waiting on both sides keeps a launch on the wrong stream from showing in any run but the delayed one.
         devices.synchronize(call.device)
@@ -215,10 +198,11 @@ class Executor:
             if "not resizable" in str(error) and self._allocations.has_bands:
                 self._allocations.has_bands, self.resizes = False, True
                 return self.run(inputs, setup, label)
-            overwrite = self._overwrite(buffers, tensors, loaded, {}, progress)
-            return Outcome(error=error, overwrite=overwrite, in_backward=progress.before_backward is not None)
+            return Outcome(
+                error=error, overwrite=self._overwrite(invoke, buffers, loaded, {}), in_backward=invoke.in_backward
+            )
         seconds = time.perf_counter() - start
-        outputs = self._copies(produced, buffers, progress)
+        outputs = self._copies(invoke, produced, buffers)
         for name in call.undefined.keys() & outputs.keys():
             # Poison that is left as it was stands for the value that the reference got in its place.
             is_left = call.undefined[name] & (bits_of(outputs[name]) == bits_of(loaded[name]))
@@ -233,57 +217,32 @@ class Executor:
             outputs,
             differentiable=tuple(name for name, tensor in produced.items() if tensor.requires_grad),
             seconds=seconds,
-            results=tuple(progress.results),
-            numbers=tuple(name for name, result in progress.results.items() if not hasattr(result, "dtype")),
-            aliases=tuple(shared_memory(progress.results, kept)),
+            results=tuple(invoke.results),
+            numbers=tuple(name for name, result in invoke.results.items() if not hasattr(result, "dtype")),
+            aliases=tuple(shared_memory(invoke.results, kept)),
             poisons=poisons,
-            overwrite=self._overwrite(buffers, tensors, loaded, produced, progress),
+            other_leaves=tuple(invoke.other_leaves),
+            overwrite=self._overwrite(invoke, buffers, loaded, produced),
         )
 
-    def _copies(
-        self, produced: Tensors, buffers: Mapping[str, Guarded], progress: _Progress
-    ) -> dict[str, torch.Tensor]:
+    def _copies(self, invoke: Invocation, produced: Tensors, buffers: Mapping[str, Guarded]) -> dict[str, torch.Tensor]:
         """A result may be a view of an argument, or a buffer that the operator reuses."""
-        held = {name: buffers[name].tensor() for name in produced if name in buffers} | (progress.before_backward or {})
+        held = {name: buffers[name].tensor() for name in produced if name in buffers} | invoke.before_backward
         return {name: copy_of(held.get(name, x), device=self._call.data_device) for name, x in produced.items()}
 
     def _overwrite(
-        self, buffers: Mapping[str, Guarded], tensors: Tensors, loaded: Tensors, produced: Tensors, progress: _Progress
+        self, invoke: Invocation, buffers: Mapping[str, Guarded], loaded: Tensors, produced: Tensors
     ) -> Finding | None:
-        specs, copies = self._call.specs, progress.before_backward
-        read_only = {name: x for name, x in loaded.items() if _is_kept(specs[name], in_backward=copies is not None)}
-        early = [name for name, x in (copies or {}).items() if _is_kept(specs[name], in_backward=False)]
-        early = [name for name in early if not same_bits((copies or {})[name].to(loaded[name].device), loaded[name])]
-        found = find_overwrite(specs, buffers, tensors, read_only) or self._allocations.find_overwrite(produced)
-        return found or (changed_inputs(specs, early) if early else None)
+        specs = self._call.specs
+        read_only = {name: x for name, x in loaded.items() if _is_kept(specs[name], invoke.in_backward)}
+        too_early = [
+            name
+            for name, copy in invoke.before_backward.items()
+            if _is_kept(specs[name], in_backward=False) and not same_bits(copy.to(loaded[name].device), loaded[name])
+        ]
+        found = find_overwrite(specs, buffers, invoke.tensors, read_only) or self._allocations.find_overwrite(produced)
+        return found or (changed_inputs(specs, too_early) if too_early else None)
 
     def overwritten_results(self) -> list[str]:
         """Those of the first run that later runs have changed."""
         return [name for name, pair in (self.first_results or {}).items() if not _still_holds(*pair)]
-
-    def _invoke(self, tensors: Tensors, setup: Setup, progress: _Progress) -> dict[str, torch.Tensor]:
-        call, poison = self._call, functools.partial(self._allocation_poison, setup)
-        guarding = self._allocations.guarding if setup.guards_allocations else contextlib.nullcontext
-        with torch.enable_grad() if call.differentiated else contextlib.nullcontext():
-            sources = {name: self._source(name, tensors[name]) for name in call.differentiated}
-            with call.bound(tensors) as (args, kwargs):
-                with guarding(poison):
-                    returned = call.op(*args, **kwargs)
-                progress.results = results_to_judge(returned, tensors, call, self._result_count)
-                outputs = {name: tensors[name] for name in call.written}
-                outputs |= {name: x for name, each in progress.results.items() if (x := as_tensor(each)) is not None}
-                if self.first_results is None and call.differentiated:
-                    self.graph_leaves = _graph_leaves(outputs.values())
-                if not call.upstream:
-                    return outputs
-                scratch = [name for name, spec in call.inputs.items() if spec.overwritten_in == BACKWARD]
-                progress.before_backward = {name: copy_of(tensors[name]) for name in scratch}
-                with guarding(poison):
-                    return outputs | call.backward(outputs, tensors, sources)
-
-    def _source(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
-        if name not in self._call.written:
-            return tensor.requires_grad_()
-        source = tensor.clone().requires_grad_()  # autograd forbids writing to a leaf
-        tensor.copy_(source)
-        return source

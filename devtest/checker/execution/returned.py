@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 
-from devtest.checker.call import Call, Tensors, Unpaired, as_tensor
+from devtest.checker.call import Call, Tensors, Unpaired, as_tensor, returned_values
 from devtest.checker.elements import wide, widened
 from devtest.checker.inputs.draw import Draw
 from devtest.checker.memory.aliasing import shared_memory
 from devtest.checker.memory.layouts import Placement
 from devtest.checker.options import Options
+from devtest.checker.reference import for_reference, raw_answers
 from devtest.checker.results import Bug
 from devtest.checker.signature.trees import leaves
 from devtest.checker.tolerance.judged_output import Mismatch
@@ -28,7 +29,7 @@ def results_to_judge(returned: Any, arguments: Tensors, call: Call, count: int |
 
     An argument that is handed back, or a status code beside the outputs, needs no expectation.
     """
-    pairs = [(item, tensor) for item in leaves(returned) if (tensor := as_tensor(item)) is not None]
+    pairs = [(item, tensor) for item in returned_values(returned) if (tensor := as_tensor(item)) is not None]
     ours = {tensor.untyped_storage().data_ptr() for tensor in arguments.values()}
     updated = [arguments[name] for name in call.given if name in call.written]
     everything = [item for item, _ in pairs]
@@ -86,8 +87,8 @@ class ResultRules:
     def _answers(self, tensors: Tensors) -> dict[str, Any]:
         """Empty if the reference cannot take these tensors: it owes us only the widened ones."""
         try:
-            with warnings.catch_warnings(action="ignore"), torch.no_grad():
-                return self._call.answers(self._call.reference_results(tensors), tensors)
+            with warnings.catch_warnings(action="ignore"):
+                return raw_answers(self._call, tensors)
         except Exception:
             return {}
 
@@ -150,7 +151,7 @@ class ResultRules:
             return None
         call, device = self._call, self._call.reference_device
         as_placed = {name: _placed(draw.inputs[name], placements[name], device) for name in call.inputs}
-        for tensors in (as_placed, call.for_reference({name: widened(draw.inputs[name]) for name in call.inputs})):
+        for tensors in (as_placed, for_reference(call, {name: widened(draw.inputs[name]) for name in call.inputs})):
             self._allowed_aliases.update(shared_memory(self._answers(tensors), tensors))
         for name, other in pairs:
             if (name, other) not in self._allowed_aliases:

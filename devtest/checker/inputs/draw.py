@@ -2,12 +2,12 @@
 
 import contextlib
 import re
-import traceback
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
 
+from devtest.checker import reference
 from devtest.checker.call import GRAD, Call, Tensors
 from devtest.checker.elements import widened
 from devtest.checker.inputs import patterns
@@ -16,6 +16,7 @@ from devtest.checker.inputs.sampling import Sampler
 from devtest.settings import UsageError
 
 _MOST_KEPT_BYTES = 2**20
+_ABOUT_BINDING = re.compile(r"\(\) (got an unexpected keyword|got multiple|missing \d|takes .*(given|keyword))")
 _ABOUT_FORM = re.compile("dtype|scalar type|device|shape|size of tensor|dimension out of range", re.IGNORECASE)
 
 
@@ -52,7 +53,9 @@ def make_draw(call: Call, sampler: Sampler, pattern: Pattern, number: int) -> Dr
 def with_updates(call: Call, inputs: Tensors) -> Call:
     """Finds out which of the given tensors the reference changes in place."""
     with _blaming_the_reference(call, patterns.ORDINARY):
-        return call.with_updates({name: widened(tensor, call.reference_device) for name, tensor in inputs.items()})
+        return reference.with_updates(
+            call, {name: widened(tensor, call.reference_device) for name, tensor in inputs.items()}
+        )
 
 
 def draw_from(call: Call, inputs: Tensors, pattern: Pattern, number: int) -> Draw:
@@ -61,7 +64,9 @@ def draw_from(call: Call, inputs: Tensors, pattern: Pattern, number: int) -> Dra
     host = {name: x.to("cpu", non_blocking=not is_on_host) for name, x in inputs.items()} if is_kept else None
     given = host if is_on_host and host else inputs
     with _blaming_the_reference(call, pattern):
-        expected = call.expected({name: widened(tensor, call.reference_device) for name, tensor in given.items()})
+        expected = reference.expected_for(
+            call, {name: widened(tensor, call.reference_device) for name, tensor in given.items()}
+        )
     for name, spec in call.written.items():
         if (answer := expected.get(name)) is not None and answer.shape != spec.shape:
             if answer.numel() != 1 or any(size != 1 for size in spec.shape):
@@ -86,9 +91,8 @@ def _advice(call: Call, error: Exception) -> str:
     by_position = [name for name in list(call.signature.templates)[: call.signature.positional] if name in names]
     ways = {"position": by_position, "keyword": names[len(by_position) :]}
     given = " and ".join(f"{', '.join(some)} by {way}" for way, some in ways.items() if some) or "no arguments"
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    if isinstance(error, TypeError) and frame.f_globals.get("__name__", "").startswith("devtest."):
-        return f"It gets {given}. It gets no Output, Workspace or Algorithm."
+    if isinstance(error, TypeError) and _ABOUT_BINDING.search(str(error)):
+        return f"It gets {given}, and no Output, Workspace or Algorithm. For other names, pass arguments by position."
     if isinstance(error, NameError | ImportError):
         return ""
     advice = f"It gets {given}, with tensors on {call.reference_device} in float64 or int64."

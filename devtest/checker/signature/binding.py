@@ -78,7 +78,7 @@ def _is_state(leaf: Any) -> bool:
 
 def _holds_state(value: Any) -> bool:
     with contextlib.suppress(UsageError):  # an attribute may well lead back to its owner
-        return any(map(_is_state, trees.leaves(value)))
+        return any(map(_is_state, list(trees.leaves(value))))
     return False
 
 
@@ -123,6 +123,8 @@ class _Flattener:
             return
         self._owners.add(id(owner))
         for path, holder, key, is_registered in attributes_of(owner):
+            if isinstance(holder[key], torch.nn.parameter.UninitializedTensorMixin):
+                raise UsageError(f"{prefix}{path} has no shape yet. Call a lazy module once before it is checked.")
             if _holds_state(holder[key]):
                 name = f"self.{path}" if prefix + path in self._taken else prefix + path
                 slot_for = functools.partial(self._add_leaf, stays_on_its_device=not is_registered)

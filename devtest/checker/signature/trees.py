@@ -70,7 +70,7 @@ def leaves(value: Any, depth: int = 0) -> Iterator[Any]:
 
 def template_of(name: str, value: Any, is_wanted: Callable[[Any], bool], slot_for: Callable[[str, Any], Slot]) -> Any:
     """`value` with a slot for each leaf. A container that holds nothing wanted counts as one leaf."""
-    if (children := _children(value)) is None or not any(map(is_wanted, leaves(value))):
+    if (children := _children(value)) is None or not any(map(is_wanted, list(leaves(value)))):
         return slot_for(name, value)
     return _rebuilt(
         value, {key: template_of(_path(name, value, key), x, is_wanted, slot_for) for key, x in children.items()}

@@ -17,6 +17,7 @@ from devtest.checker.call import GRAD, Call, Tensors
 from devtest.checker.elements import take, wide, widened
 from devtest.checker.inputs.draw import Draw
 from devtest.checker.inputs.sampling import generator_for
+from devtest.checker.reference import expected_for
 from devtest.checker.tolerance.precision import SINGLE
 from devtest.tensors import is_integral
 
@@ -95,7 +96,7 @@ class Reruns:
                 _without_tf32(self._call.reference_device),
                 mode or contextlib.nullcontext(),
             ):
-                answers = self._call.expected(inputs)
+                answers = expected_for(self._call, inputs)
         except Exception:
             return {}
         shapes = {name: answer.shape for name, answer in self.draw.expected.items() if answer is not None}

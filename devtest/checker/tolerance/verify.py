@@ -8,10 +8,11 @@ import torch
 from devtest.checker.call import Call, Tensors
 from devtest.checker.elements import widened
 from devtest.checker.inputs.draw import Draw
+from devtest.checker.reference import for_reference
 
 
 def objection(verify: Callable[..., Any], call: Call, draw: Draw, outputs: Tensors) -> str | None:
-    tensors = call.for_reference({name: widened(draw.inputs[name], call.reference_device) for name in call.inputs})
+    tensors = for_reference(call, {name: widened(draw.inputs[name], call.reference_device) for name in call.inputs})
     inputs = call.signature.by_name(tensors | call.plain)
     try:
         verdict = verify(inputs, {name: widened(values, call.reference_device) for name, values in outputs.items()})

@@ -13,6 +13,7 @@ from devtest.checker.elements import wide, widened
 from devtest.checker.execution.executor import Setup
 from devtest.checker.execution.harness import Trial
 from devtest.checker.memory.poison import Fill
+from devtest.checker.reference import expected_for
 from devtest.checker.results import Bug, Finding
 from devtest.checker.session import Found, Probe, Session
 from devtest.checker.specs import Input
@@ -100,7 +101,7 @@ def _reference(session: Session, inputs: Tensors) -> Tensors | None:
     """Its answers, without those that it leaves to `verify`. None if it rejects these inputs."""
     call = session.call
     try:
-        answers = call.expected({name: widened(tensor, call.reference_device) for name, tensor in inputs.items()})
+        answers = expected_for(call, {name: widened(tensor, call.reference_device) for name, tensor in inputs.items()})
     except (ArithmeticError, AssertionError, LookupError, RuntimeError, ValueError):
         return None
     return {name: answer for name, answer in answers.items() if answer is not None}

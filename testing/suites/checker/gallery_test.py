@@ -1,4 +1,4 @@
-"""With its default settings, the checker catches each broken kernel and gives the bug its name."""
+"""With its default settings, the checker catches each broken kernel and names the bug. It passes their right twins."""
 
 import contextlib
 
@@ -34,7 +34,9 @@ class TestGallery(TestCase):
     def check_broken(self, device, name, seed=None):
         broken = GALLERY[name]
         with self.assert_finds(broken.bug):
-            Checker(broken.make_op(), broken.reference, device, seed=seed).check(**broken.arguments)
+            broken.check(device, seed)
+        if broken.make_right_op:
+            self.assertNotEmpty(broken.check(device, seed, right=True).probes)
 
     @parametrize("name", GALLERY, name_fn=str)
     def test_python(self, device, name):

@@ -1,10 +1,23 @@
+import base64
 import sys
 from pathlib import Path
 
 import pytest
 import torch
 
-from devtest import Algorithm, Bug, Checker, CheckFailure, InOut, Input, Output, UsageError, Workspace, load_inputs
+from devtest import (
+    Algorithm,
+    Bug,
+    Checker,
+    CheckFailure,
+    InOut,
+    Input,
+    Output,
+    UsageError,
+    Workspace,
+    load_inputs,
+    this_process,
+)
 
 
 def row_maximum(x, out, **_):
@@ -95,3 +108,41 @@ def test_inputs_of_version_1_open_whole():
     assert [type(loaded[name]) for name in ("x", "y", "out", "work")] == [Input, InOut, Output, Workspace]
     assert (loaded["x"].data.tolist(), loaded["y"].data.tolist()) == ([1, 2], [3, 4])
     assert (loaded["out"].shape, loaded["work"].shape, loaded["scale"]) == ((2,), (7,), 2.0)
+
+
+def test_a_real_signature_is_saved_whole(tmp_path):
+    def op(xs, table, *, out, options):
+        out.copy_(torch.cat(xs)[table].clamp_min(0) * options["scale"] + options["bias"][0])
+
+    def reference(xs, table, options):
+        return torch.cat(xs)[table] * options["scale"] + options["bias"][0]
+
+    checker = Checker(op, reference, output_dir=tmp_path)
+    xs = [Input(3, overwritten_in="forward"), Input(4, defined=torch.arange(4) < 3)]
+    options = {"scale": 2, "bias": (Input(6),)}
+    failure = failure_of(checker, **{"*": (xs, torch.arange(6))}, out=Output(6), options=options)
+    loaded = load_inputs(failure.folder)
+    (first, second), table = loaded["*"]
+    assert first.overwritten_in == "forward" and second.defined.tolist() == [True, True, True, False]
+    assert table.tolist() == list(range(6)) and loaded["options"]["scale"] == 2
+    assert str(failure_of(checker, **loaded)).splitlines()[1] == str(failure).splitlines()[1]
+
+
+def test_the_parameters_of_a_module_are_saved(tmp_path):
+    class Forgetful(torch.nn.LayerNorm):
+        def forward(self, input):
+            return torch.nn.functional.layer_norm(input, (7,), self.weight)
+
+    checker = Checker(Forgetful(7).requires_grad_(False), torch.nn.LayerNorm(7), output_dir=tmp_path)
+    failure = failure_of(checker, input=Input((5, 7)))
+    again = failure_of(checker, **load_inputs(failure.folder))
+    assert "bias varied" in str(failure) and "varied" not in str(again)
+    assert str(again).splitlines()[1] == str(failure).splitlines()[1]
+
+
+def test_a_running_case_gets_a_small_picture(monkeypatch):
+    monkeypatch.setattr(this_process, "running_case", "Test.test")
+    noise = torch.rand(512, 512)
+    failure_of(Checker(lambda x: x + noise, lambda x: x + 0, tolerance=0.99), x=Input((512, 512), low=0, high=0.001))
+    kind, _, data = this_process.take_properties()["picture"].partition(",")
+    assert kind == "data:image/png;base64" and len(data) <= 40_000 and base64.b64decode(data).startswith(b"\x89PNG")

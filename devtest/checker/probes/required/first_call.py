@@ -19,11 +19,10 @@ from devtest.settings import UsageError, unknown
 
 def _run(session: Session) -> None:
     trial = _call(session)
-    _ensure_answers_are_apart(session)
     call = session.call
     if call.differentiated and trial.outcome.differentiable:
         trial = _with_backward(session, trial)
-    elif (call.signature.has_reference_module and call.differentiated) or set(call.differentiated) - call.given.keys():
+    elif any(call.signature.has_reference_module or name not in call.given for name in call.differentiated):
         text = f"No output of the operator requires grad, though {call.differentiated[0]} does."
         raise Found(Finding(Bug.WRONG_GRADIENT, f"{text} If it has no backward pass, turn requires_grad off."), trial)
     elif call.differentiated:
@@ -33,20 +32,23 @@ def _run(session: Session) -> None:
 
 def _with_backward(session: Session, forward: Trial) -> Trial:
     before, options = session.harness, session.options
+    _ensure_no_other_gradients(before, forward)
     outputs = {name: forward.outcome.outputs[name] for name in forward.outcome.differentiable}
     # The reference can follow a gradient back only from an output that it describes.
     outputs = {name: x for name, x in outputs.items() if before.first.expected.get(name) is not None} or outputs
     session.harness = Harness(session.call.with_backward(outputs, options.overwrites_upstream), options, session.seed)
-    trial = _call(session, functools.partial(_diagnose_backward, before))
-    # The checker's own tensors are new in each call, as are any that the operator makes.
-    earlier = {id(leaf) for leaf in before.executor.graph_leaves}
-    for leaf in session.harness.executor.graph_leaves:
+    return _call(session, functools.partial(_diagnose_backward, before))
+
+
+def _ensure_no_other_gradients(harness: Harness, forward: Trial) -> None:
+    """A leaf that the operator makes for itself is new in each call."""
+    earlier = set(map(id, forward.outcome.other_leaves))
+    for leaf in harness.run(harness.first, Setup()).other_leaves if earlier else ():
         if id(leaf) in earlier:
             raise UsageError(
                 f"the operator uses a tensor of shape {tuple(leaf.shape)} that requires grad but is no argument, so "
                 "nothing judges its gradient. Pass it, or its module, to check; or call requires_grad_(False) on it."
             )
-    return trial
 
 
 def _diagnose_backward(forward: Harness, harness: Harness, trial: Trial) -> Finding:
@@ -87,7 +89,9 @@ def _call(session: Session, diagnose: Diagnose = diagnose) -> Trial:
             f"no element of {name} is both defined and a number in the reference's answer, so this check could "
             "not fail. Keep the inputs in the operator's domain with low=, high= or constraint=."
         )
-    trial = session.require(session.first, Setup(), diagnose)
+    trial = session.harness.trial(session.first, Setup())
+    _ensure_answers_are_apart(session)
+    session.accept(trial, diagnose)
     if not trial.outcome.outputs:
         raise VacuousCheck("the operator has no Output or InOut and returns nothing, so this check could not fail.")
     return trial

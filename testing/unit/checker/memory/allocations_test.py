@@ -1,0 +1,105 @@
+import ctypes
+import weakref
+
+import pytest
+import torch
+
+from devtest import Bug, Checker, CheckFailure, Input
+from devtest.checker.memory import allocations
+
+X = Input((5, 7), layouts="contiguous")
+
+
+def poke(tensor, offset):
+    ctypes.c_float.from_address(tensor.data_ptr() + 4 * offset).value = 1
+
+
+def failure_of(op, **options):
+    with pytest.raises(CheckFailure) as caught:
+        Checker(op, None if "verify" in options else torch.neg).check(X, **options)
+    return caught.value
+
+
+@pytest.mark.parametrize(
+    "allocate",
+    [
+        torch.empty_like,
+        torch.zeros_like,
+        torch.clone,
+        lambda x: x.new_full((5, 7), 1),
+        lambda x: torch.empty_strided((5, 7), (1, 5)),
+        lambda x: x.double().float(),
+        lambda x: torch.nn.functional.pad(x[1:], (0, 0, 0, 1)),  # allocates from C++
+    ],
+)
+@pytest.mark.parametrize(("offset", "where"), [(36, "2 past its end"), (-3, "3 before its start")])
+def test_every_way_to_allocate_is_guarded(allocate, offset, where):
+    def op(x):
+        out = allocate(x).copy_(-x)
+        poke(out, offset)
+        return out
+
+    message = str(failure_of(op))
+    assert (
+        f"1 element outside result, up to {where}.\nIt allocated that tensor itself at allocations_test.py:" in message
+    )
+
+
+def test_a_buffer_that_is_kept_between_calls_stays_guarded():
+    kept = []
+
+    def op(x):
+        if kept:
+            poke(kept[0], 3)
+        kept.append(x.new_zeros(3))
+        return -x
+
+    assert "outside a float32 tensor of shape (3,)" in str(failure_of(op))
+
+
+def test_freed_memory_is_inspected_and_let_go(monkeypatch):
+    monkeypatch.setattr(allocations, "_MOST_HELD_BYTES", 2**18)
+    blocks, most = [], []
+    empty = allocations.empty
+    monkeypatch.setattr(allocations, "empty", lambda *args: blocks.append(weakref.ref(x := empty(*args))) or x)
+
+    def op(x):
+        poke(x.new_zeros(3), 3)
+        for _ in range(50):
+            x.new_zeros(3)
+        most.append(sum(block() is not None for block in blocks))
+        return -x
+
+    assert failure_of(op).kind is Bug.OUT_OF_BOUNDS_WRITE and 0 < max(most) < 8
+
+
+def test_the_operator_sees_ordinary_tensors_and_no_mode():
+    def op(x):
+        out = torch.empty_like(x)
+        assert out.storage_offset() == 0 and out.untyped_storage().nbytes() == 140 and out.data_ptr() % 64 == 0
+        assert not torch.are_deterministic_algorithms_enabled() and not torch._C._len_torch_dispatch_stack()
+        return out.copy_(torch.vmap(lambda row: torch.neg(row.clone()))(torch.add(x, 0, out=x.new_empty(0))))
+
+    assert not Checker(op, torch.neg).check(X).skipped
+    assert torch.empty(3).untyped_storage().resizable()
+
+
+def test_an_operator_that_resizes_keeps_the_poison():
+    def op(x, rows=5):
+        x.new_empty(1).resize_(9)
+        out = torch.empty_like(x)
+        out[:rows] = -x[:rows]
+        return out
+
+    assert "it resizes such a tensor" in Checker(op, torch.neg).check(X).skipped[0]
+    assert failure_of(lambda x: op(x, rows=4)).kind is Bug.UNWRITTEN_OUTPUT
+
+
+def test_an_unwritten_result_does_not_get_past_verify():
+    def op(x):
+        out = torch.empty_like(x)
+        out[1:] = -x[1:]
+        return out
+
+    failure = failure_of(op, verify=lambda inputs, outputs: outputs["result"][1:] == -inputs["x"][1:])
+    assert failure.kind is Bug.UNWRITTEN_OUTPUT
