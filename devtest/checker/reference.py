@@ -27,7 +27,7 @@ def _returned(call: Call, tensors: Tensors) -> Any:
 
 def raw_answers(call: Call, tensors: Tensors) -> dict[str, Any]:
     """What it returns for these very tensors, by the name of the output, and not copied."""
-    return _named(call, _returned(call, tensors), tensors)
+    return named_answers(call, _returned(call, tensors), tensors)
 
 
 def with_updates(call: Call, values: Tensors) -> Call:
@@ -54,15 +54,18 @@ def expected_for(call: Call, values: Tensors) -> dict[str, torch.Tensor | None]:
         sources = {name: values[name].detach().requires_grad_() for name in call.differentiated if call.upstream}
         given = {name: sources[name].clone() if name in sources else values[name] for name in call.inputs}
         with call.bound(given, for_reference=True) as (args, kwargs):
-            answers = {name: as_tensor(x) for name, x in _named(call, call.reference(*args, **kwargs), given).items()}
+            answers = {
+                name: as_tensor(x) for name, x in named_answers(call, call.reference(*args, **kwargs), given).items()
+            }
             if call.upstream:
-                answers |= _gradients(call, answers, values, sources)
+                answers |= gradients_of(call, answers, values, sources)
     return {name: None if answer is None else _settled(answer, call.data_device) for name, answer in answers.items()}
 
 
-def _gradients(
+def gradients_of(
     call: Call, answers: Mapping[str, torch.Tensor | None], values: Tensors, sources: Tensors
-) -> dict[str, torch.Tensor | None]:
+) -> dict[str, torch.Tensor]:
+    """Those of `sources`, given the upstream ones among `values`."""
     roots, upstream = call.roots({name: x for name, x in answers.items() if x is not None}, values)
     if not roots:
         raise UsageError(
@@ -70,10 +73,10 @@ def _gradients(
             "differentiable. To check only the forward pass, turn requires_grad off."
         )
     grads = torch.autograd.grad(roots, list(sources.values()), upstream, materialize_grads=True)
-    return {name + GRAD: as_tensor(grad) for name, grad in zip(sources, grads, strict=True)}
+    return {name + GRAD: grad.to_dense() for name, grad in zip(sources, grads, strict=True)}
 
 
-def _named(call: Call, returned: Any, given: Tensors) -> dict[str, Any]:
+def named_answers(call: Call, returned: Any, given: Tensors) -> dict[str, Any]:
     described, items = call.described, list(returned_values(returned))
     updated = {name: given[name] for name in call.written if name not in described}
     # As for the operator, a tensor that is changed in place and handed back is no further result.

@@ -20,6 +20,7 @@ from devtest.checker.execution.harness import Harness, Trial
 from devtest.checker.execution.returned import results_to_judge
 from devtest.checker.inputs.patterns import ORDINARY
 from devtest.checker.memory.guarded import Guarded
+from devtest.checker.reference import gradients_of, named_answers
 from devtest.checker.results import Bug, Finding
 from devtest.checker.session import Probe, Session
 from devtest.hardware import registry
@@ -52,13 +53,13 @@ class _Side:
                 outputs = self._named(call, made[0], given)
                 if call.upstream:
                     self.backward.append(
-                        stopwatch.time(lambda: outputs.update(call.backward(outputs, tensors, sources)))
+                        stopwatch.time(lambda: outputs.update(gradients_of(call, outputs, tensors, sources)))
                     )
         return outputs
 
     def _named(self, call: Call, returned: Any, given: Tensors) -> dict[str, torch.Tensor]:
         if self.is_baseline:
-            return {name: tensor for name, tensor in call.answers(returned, given).items() if tensor is not None}
+            return {name: tensor for name, tensor in named_answers(call, returned, given).items() if tensor is not None}
         results = results_to_judge(returned, given, call, self.result_count)
         named = {name: given[name] for name in call.written} | {name: as_tensor(x) for name, x in results.items()}
         return {name: tensor for name, tensor in named.items() if tensor is not None}

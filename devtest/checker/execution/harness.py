@@ -23,10 +23,13 @@ _MISTAKES = (NameError, AttributeError, LookupError, ZeroDivisionError, MemoryEr
 _COMPARERS = ("torch.testing", "numpy.testing", "devtest.compare")
 
 
-def _is_mistake(error: Exception) -> bool:
+def _is_mistake(error: BaseException) -> bool:
     """Whether nobody raises it to decline an argument. A failed comparison of values says that they are wrong."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
     is_comparison = isinstance(error, AssertionError) and any(name.startswith(_COMPARERS) for name in modules)
+    # Triton wraps whatever a kernel raises.
+    if type(error).__module__.startswith("triton.") and error.__cause__ and _is_mistake(error.__cause__):
+        return True
     return isinstance(error, _MISTAKES) or is_comparison or "INTERNAL ASSERT FAILED" in str(error)
 
 

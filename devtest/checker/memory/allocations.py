@@ -57,6 +57,10 @@ def _dispatch_key() -> tuple[Any, list[torch.library.Library]]:
     others.fallback(torch.library.fallthrough_kernel, _KEY_NAME)
     for operator in (torch.ops.aten.empty.memory_format, torch.ops.aten.empty_strided.default):
         aten.impl(operator, functools.partial(allocate, operator), _KEY_NAME)
+    # Higher-order operators, such as flex_attention, dispatch in Python and keep lists of their own.
+    torch._ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(key)
+    for higher in torch._ops._higher_order_ops.values():
+        higher.non_fallthrough_keys = higher.non_fallthrough_keys.remove(key)
     return key, [others, aten]
 
 

@@ -123,7 +123,7 @@ class _Flattener:
             return
         self._owners.add(id(owner))
         for path, holder, key, is_registered in attributes_of(owner):
-            if isinstance(holder[key], torch.nn.parameter.UninitializedTensorMixin):
+            if torch.nn.parameter.is_lazy(holder[key]):
                 raise UsageError(f"{prefix}{path} has no shape yet. Call a lazy module once before it is checked.")
             if _holds_state(holder[key]):
                 name = f"self.{path}" if prefix + path in self._taken else prefix + path

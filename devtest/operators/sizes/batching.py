@@ -11,6 +11,7 @@ from devtest.checker.call import Call, Tensors
 from devtest.checker.check import Check
 from devtest.checker.elements import wide, widened
 from devtest.checker.execution.harness import Harness
+from devtest.checker.reference import for_reference
 from devtest.checker.signature.trees import leaves
 from devtest.checker.specs import Workspace
 from devtest.operators import wrapping
@@ -125,7 +126,7 @@ def _repeats_agree(batch: Batch, whole: Call, inputs: Tensors) -> bool:
     assert call.reference is not None
 
     def outcome(function: wrapping.Function) -> list[torch.Tensor]:
-        given = call.for_reference({name: widened(inputs[name], call.reference_device) for name in call.inputs})
+        given = for_reference(call, {name: widened(inputs[name], call.reference_device) for name in call.inputs})
         sources = [given[name].requires_grad_() for name in call.differentiated]
         with torch.enable_grad():
             returned = function(**{name: tensor.clone() for name, tensor in given.items()}, **call.plain)

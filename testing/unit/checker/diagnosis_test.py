@@ -37,7 +37,7 @@ def test_a_bug_that_the_tolerance_hides_at_first_is_not_blamed_on_other_data():
 
 def test_a_nan_is_no_matter_of_precision():
     def backward(grad, x):
-        return grad[:, None] * x.where(x.abs() < 4.9, torch.nan).sign()
+        return grad[:, None] * x.sign().where(x.abs() < 4.9, torch.nan)
 
     x = Input((3, 70), requires_grad=True, low=-8)
     failure = failure_of(differentiable(lambda x: x.abs().sum(1), backward), lambda x: x.abs().sum(1), x)

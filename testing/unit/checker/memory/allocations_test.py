@@ -84,6 +84,15 @@ def test_the_operator_sees_ordinary_tensors_and_no_mode():
     assert torch.empty(3).untyped_storage().resizable()
 
 
+def test_a_higher_order_operator_runs():
+    class Negate(torch.autograd.Function):
+        generate_vmap_rule = True
+        forward = staticmethod(lambda x: -x)
+        setup_context = staticmethod(lambda ctx, inputs, output: None)
+
+    assert Checker(torch.vmap(Negate.apply), torch.neg).check(X).probes
+
+
 def test_an_operator_that_resizes_keeps_the_poison():
     def op(x, rows=5):
         x.new_empty(1).resize_(9)
