@@ -17,13 +17,14 @@ from devtest.checker.execution import devices
 from devtest.checker.execution.invocation import Invocation
 from devtest.checker.memory.aliasing import shared_memory
 from devtest.checker.memory.allocations import Allocations
-from devtest.checker.memory.guarded import Allocator, Guarded, with_guard_bands
+from devtest.checker.memory.guarded import Allocator, Guarded, with_guard_bands, without_guard_bands
 from devtest.checker.memory.layouts import Placement
 from devtest.checker.memory.overwrites import changed_inputs, find_overwrite
 from devtest.checker.memory.poison import Fill, allocation_bits, poison_bits
 from devtest.checker.memory.recycling import copy_of
 from devtest.checker.results import Finding
 from devtest.checker.specs import BACKWARD, FORWARD, InOut, Input
+from devtest.hardware import sanitizers
 
 INSIDE, AROUND = "inside", "around"
 ALLOCATED = "what the operator allocates"
@@ -131,7 +132,8 @@ class Executor:
         spec = self._call.specs[name]
         placement = self.placement(name, setup.layouts.get(name, spec.plain_layout))
         device = getattr(spec, "device", None) or self._call.device
-        return Guarded(placement, spec.dtype, device, setup.allocators.get(name, with_guard_bands))
+        usual = without_guard_bands if sanitizers.checks_bounds(device.type) else with_guard_bands
+        return Guarded(placement, spec.dtype, device, setup.allocators.get(name, usual))
 
     def placement(self, name: str, layout: str) -> Placement:
         return self._call.specs[name].placement(layout, self._salts[name])
@@ -153,11 +155,18 @@ class Executor:
             bits_of(loaded[name]).masked_fill_(undefined, self.poison(name, INSIDE, setup))
         return loaded
 
+    @property
+    def _leaves_memory_unwritten(self) -> bool:
+        """A sanitizer takes poison for written data. Only in the first run is the memory new."""
+        return self.first_results is None and sanitizers.checks_initialization(self._call.device.type)
+
     def _load(self, inputs: Tensors, setup: Setup) -> dict[str, Guarded]:
         buffers = self._plain | {name: self._allocate(name, setup) for name in {**setup.layouts, **setup.allocators}}
         for name, buffer in buffers.items():
             inside = inputs[name] if name in inputs else self.poison(name, INSIDE, setup)
-            buffer.load(inside, self.poison(name, AROUND, setup))
+            # We read all of an output ourselves, so one that may stay partly unwritten keeps its poison.
+            is_left = self._leaves_memory_unwritten and name not in inputs and name not in self._call.masks
+            buffer.load(None if is_left else inside, self.poison(name, AROUND, setup))
             if name in inputs and name not in self._call.written:
                 buffer.remember()
         return buffers
@@ -180,9 +189,8 @@ class Executor:
         buffers = self._load(loaded, setup)
         tensors = self._tensors(buffers)
         guarding = functools.partial(self._allocations.guarding, functools.partial(self._allocation_poison, setup))
-        invoke = Invocation(
-            call, tensors, self._result_count, guarding if setup.guards_allocations else contextlib.nullcontext
-        )
+        is_guarded = setup.guards_allocations and not self._leaves_memory_unwritten
+        invoke = Invocation(call, tensors, self._result_count, guarding if is_guarded else contextlib.nullcontext)
         self._allocations.start_run()
         # Waiting on both sides keeps a launch on the wrong stream from showing in any run but the delayed one.
         devices.synchronize(call.device)

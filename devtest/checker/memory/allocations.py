@@ -22,6 +22,7 @@ from devtest.checker.memory.guarded import band_for, find_stray
 from devtest.checker.memory.recycling import empty
 from devtest.checker.results import Bug, Finding
 from devtest.checker.specs import can_be_guarded
+from devtest.hardware import sanitizers
 from devtest.tensors.formats import dtype_name
 
 Poison = Callable[[torch.dtype, int], tuple[int, int]]
@@ -110,7 +111,7 @@ class Allocations:
         self._overrun: _Allocation | None = None
         self._count = self._new_bytes = 0
         # On other devices an address may be a handle, which cannot point into a larger block.
-        self.has_bands = device.type in ("cpu", "cuda", "xpu")
+        self.has_bands = device.type in ("cpu", "cuda", "xpu") and not sanitizers.checks_bounds(device.type)
 
     def start_run(self) -> None:
         self._count = 0

@@ -59,6 +59,11 @@ def with_guard_bands(size: int, device: torch.device) -> tuple[torch.Tensor, int
     return memory, band + -memory.data_ptr() % _ALIGNMENT
 
 
+def without_guard_bands(size: int, device: torch.device) -> tuple[torch.Tensor, int]:
+    """For a sanitizer, to which a band would be in bounds."""
+    return torch.empty(size, dtype=torch.uint8, device=device), 0
+
+
 class Guarded:
     def __init__(
         self, placement: Placement, dtype: torch.dtype, device: torch.device, allocator: Allocator = with_guard_bands
@@ -83,14 +88,14 @@ class Guarded:
         tensor = torch.empty(0, dtype=self._dtype, device=self.memory.device)
         return tensor.set_(self.memory.untyped_storage(), self._start, self.placement.shape, self.placement.strides)
 
-    def load(self, inside: torch.Tensor | int, around: int) -> None:
-        """Puts values or poison in the tensor, and poison everywhere else."""
+    def load(self, inside: torch.Tensor | int | None, around: int) -> None:
+        """Puts values, poison or nothing in the tensor, and poison everywhere else."""
         self._around = around
         for cells in [self._cells] if self._has_gaps else self._bands:
             cells.fill_(around)
         if isinstance(inside, int):
             bits_of(self._view).fill_(inside)
-        else:
+        elif inside is not None:
             target, source = bits_of(self._view[self._distinct]), bits_of(inside[self._distinct])
             if target.ndim == 2 and target.stride(0) == 1:  # torch transposes in blocks only into a contiguous tensor
                 target, source = target.T, source.T

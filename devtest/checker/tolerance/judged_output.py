@@ -64,7 +64,7 @@ def with_places(found: Mismatch, outputs: Mapping[str, torch.Tensor]) -> Mismatc
         return found
     count, mask = len(found.wrong), torch.zeros(total, dtype=torch.bool, device=found.wrong.device)
     mask[found.wrong] = True
-    where = find_pattern(mask.view(outputs[found.output].shape).cpu().numpy()) if count < total else None
+    where = find_pattern(mask.view(outputs[found.output].shape)) if count < total else None
     line = f"{count} of its {total} elements {'is' if count == 1 else 'are'} wrong{f', {where}' if where else ''}."
     first, *rest = found.text.split("\n")
     return dataclasses.replace(found, text="\n".join([first, line, *rest]))
