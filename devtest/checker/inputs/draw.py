@@ -61,7 +61,7 @@ def with_updates(call: Call, inputs: Tensors) -> Call:
 def draw_from(call: Call, inputs: Tensors, pattern: Pattern, number: int) -> Draw:
     is_on_host = call.reference_device.type == "cpu"
     is_kept = is_on_host or sum(x.nbytes for x in inputs.values()) <= _MOST_KEPT_BYTES
-    host = {name: x.to("cpu", non_blocking=not is_on_host) for name, x in inputs.items()} if is_kept else None
+    host = {name: x.cpu() for name, x in inputs.items()} if is_kept else None
     given = host if is_on_host and host else inputs
     with _blaming_the_reference(call, pattern):
         expected = reference.expected_for(

@@ -8,7 +8,15 @@ import torch
 from devtest.checker.elements import take, wide
 from devtest.checker.results import Bug
 from devtest.checker.tolerance import bias, error_model, short_formats
-from devtest.checker.tolerance.distances import float_errors, integer_errors, rounded, sizes_of, suspects, typical
+from devtest.checker.tolerance.distances import (
+    all_within,
+    float_errors,
+    integer_errors,
+    rounded,
+    sizes_of,
+    suspects,
+    typical,
+)
 from devtest.checker.tolerance.error_model import ErrorModel, Sizes, Spread, rms
 from devtest.checker.tolerance.judged_output import JudgedOutput, Mismatch, elementwise
 from devtest.checker.tolerance.precision import SINGLE
@@ -59,8 +67,9 @@ class FloatComparison:
         self._output, self._lenient, self._before = output, lenient, before
         actual, expected = output.actual.view(-1), output.expected.view(-1)
         self._index = output.sample
-        if not output.is_all_sampled:
-            self._index = output.with_suspects(suspects(actual, expected, *error_model.unmeasured(model)))
+        limits = error_model.unmeasured(model)
+        if not output.is_all_sampled and not all_within(actual, expected, *limits):
+            self._index = output.with_suspects(suspects(actual, expected, *limits))
         self._actual, self._expected = (
             wide(take(actual, self._index), expected),
             wide(take(expected, self._index), actual),

@@ -5,6 +5,8 @@ import sys
 
 import torch
 
+from devtest.checker.memory.recycling import copy_of
+from devtest.checker.tolerance.precision import roundoff
 from devtest.compare.engine import find_mismatches, mismatch_mask
 from devtest.compare.rule import Rule
 from devtest.tensors import is_integral
@@ -65,6 +67,14 @@ def typical(sizes: torch.Tensor) -> float:
     rest = shares.where(shares <= 0.99 * greatest, 0)
     top, second, mean = torch.stack([greatest, rest.max(), shares.sum()]).tolist()
     return float(rest.sum()) if 0 < second < top / 1024 else float(mean)
+
+
+def all_within(actual: torch.Tensor, expected: torch.Tensor, rtol: float, atol: float) -> bool:
+    """True only if every error is within `atol + rtol * |expected|`, or both sides overflow alike."""
+    # Comparing in the output's dtype moves far fewer bytes, at the price of one rounding.
+    if expected.is_floating_point() and actual.is_floating_point() and 1 < actual.itemsize < expected.itemsize:
+        expected, rtol = copy_of(expected, actual.dtype), max(rtol - 1.5 * roundoff(actual.dtype), 0)
+    return not find_mismatches(actual, expected, Rule(rtol, atol, equal_nan=True))
 
 
 def suspects(actual: torch.Tensor, expected: torch.Tensor, rtol: float, atol: float) -> torch.Tensor:

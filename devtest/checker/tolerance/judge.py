@@ -17,13 +17,13 @@ from devtest.checker.results import Bug
 from devtest.checker.tolerance import error_model, explicit, special_values
 from devtest.checker.tolerance.bias import RoundingBias
 from devtest.checker.tolerance.derived import FloatComparison, IntegerComparison
+from devtest.checker.tolerance.distances import all_within
 from devtest.checker.tolerance.error_model import ErrorModel, Spread, pooled
 from devtest.checker.tolerance.judged_output import JudgedOutput, Mismatch, describe_elements
 from devtest.checker.tolerance.model_fitting import ModelFitter
 from devtest.checker.tolerance.precision import SINGLE, Precision, precision_of, roundoff
 from devtest.checker.tolerance.reference_reruns import Reruns
 from devtest.checker.tolerance.steady_error import SteadyError, Sums
-from devtest.compare.engine import find_mismatches
 from devtest.compare.rule import Rule
 from devtest.tensors import is_integral
 from devtest.tensors.formats import FLOAT_FORMATS
@@ -158,10 +158,9 @@ class Judge:
     def _floats_mismatch(self, output: JudgedOutput, reruns: Reruns, precision: Precision) -> Mismatch | None:
         name, dtype, draw = output.name, output.actual.dtype, reruns.draw
         model = self._fitter.unmeasured(output, draw, precision)
-        if self._needs_only_a_verdict(output, draw):
-            rtol, atol = error_model.unmeasured(model)
-            if not find_mismatches(output.actual, output.expected, Rule(rtol, atol, equal_nan=True)):
-                return None
+        limits = error_model.unmeasured(model)
+        if self._needs_only_a_verdict(output, draw) and all_within(output.actual, output.expected, *limits):
+            return None
         floats = FloatComparison(output, model, draw.pattern.may_overflow, self._fitter.before_update(output, draw))
         for _ in self._measurements(output, reruns, precision):
             own = (reruns.own or {}).get(name)

@@ -23,12 +23,6 @@ _LONGEST_DITHERED_RUN = 2**13
 _FLOAT32 = FLOAT_FORMATS[torch.float32]
 
 
-def _size_of_products(draw: Draw) -> float:
-    """A guess at the intermediates, where the result tells nothing about them."""
-    floats = (x for x in draw.inputs.values() if not is_integral(x.dtype))
-    return math.prod(max(1, typical(sizes_of(wide(sampled(x)), x.dtype))) for x in floats)
-
-
 def _typical_change(before: torch.Tensor, after: torch.Tensor, dtype: torch.dtype) -> float:
     """Among the elements that change at all."""
     changes = sizes_of(wide(after) - before, dtype)
@@ -60,6 +54,16 @@ class ModelFitter:
     def __init__(self, first: Reruns) -> None:
         self._first = first
         self._first_scales: dict[str, float] = {}
+        self._products: dict[int, float] = {}
+
+    def _size_of_products(self, draw: Draw) -> float:
+        """A guess at the intermediates, where the result tells nothing about them."""
+        if draw.number not in self._products:
+            floats = (x for x in draw.inputs.values() if not is_integral(x.dtype))
+            self._products[draw.number] = math.prod(
+                max(1, typical(sizes_of(wide(sampled(x)), x.dtype))) for x in floats
+            )
+        return self._products[draw.number]
 
     @functools.cached_property
     def small_updates(self) -> dict[str, float]:
@@ -95,7 +99,7 @@ class ModelFitter:
         is_reduction = any(x.numel() >= 256 * output.actual.numel() for x in draw.inputs.values())
         scale = max(scale, ordinary / 16 if is_reduction and draw.pattern.ends else ordinary)
         if not ordinary or (is_gradient and not draw.pattern.is_ordinary):
-            scale = max(scale, _size_of_products(draw))
+            scale = max(scale, self._size_of_products(draw))
         slack = patterns.OFFSET.slack if is_gradient and draw.pattern.extreme else draw.pattern.slack
         # GPUs flush float32's denormals.
         floor = 2 * min(form.smallest_normal, _FLOAT32.smallest_normal) + slack * precision.accumulator * scale
@@ -127,7 +131,7 @@ class ModelFitter:
             scale = max(scale, float(hidden.max()))
         # Where the true result is zero, the reference's is noise.
         if float(hidden.mean()) * SINGLE > ordinary / 2 > _FLOAT32.smallest_normal:
-            scale = max(scale, _size_of_products(reruns.draw))
+            scale = max(scale, self._size_of_products(reruns.draw))
         cancels = usual > 64 * ordinary
         # A gradient may be what is left of far larger terms in most elements, yet not in the few that set its scale.
         if not cancels and name.endswith(GRAD) and reruns.draw.pattern.measures_precision:
