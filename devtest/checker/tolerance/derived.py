@@ -7,21 +7,21 @@ import torch
 
 from devtest.checker.elements import take, wide
 from devtest.checker.results import Bug
-from devtest.checker.tolerance import bias, error_model, short_formats
+from devtest.checker.tolerance import error_model, short_formats
+from devtest.checker.tolerance.averages import bias
+from devtest.checker.tolerance.averages.spread import Spread
+from devtest.checker.tolerance.averages.steady_error import Sums, sums_of, uniform_factor
 from devtest.checker.tolerance.distances import (
-    all_within,
     float_errors,
     integer_errors,
     rounded,
     sizes_of,
-    suspects,
     typical,
 )
-from devtest.checker.tolerance.error_model import ErrorModel, Sizes, Spread, rms
+from devtest.checker.tolerance.error_model import ErrorModel, Sizes, rms
 from devtest.checker.tolerance.judged_output import JudgedOutput, Mismatch, elementwise
 from devtest.checker.tolerance.precision import SINGLE
 from devtest.checker.tolerance.reference_reruns import Reruns
-from devtest.checker.tolerance.steady_error import Sums, sums_of, uniform_factor
 
 # More wild elements than this share are no unlucky roundings: the working precision has broken down.
 _RARE = 0.1
@@ -62,14 +62,10 @@ class IntegerComparison:
 
 
 class FloatComparison:
-    def __init__(self, output: JudgedOutput, model: ErrorModel, lenient: bool, before: torch.Tensor | None) -> None:
-        """`before` is what the sample held before the call, if it is judged by its change."""
-        self._output, self._lenient, self._before = output, lenient, before
-        actual, expected = output.actual.view(-1), output.expected.view(-1)
-        self._index = output.sample
-        limits = error_model.unmeasured(model)
-        if not output.is_all_sampled and not all_within(actual, expected, *limits):
-            self._index = output.with_suspects(suspects(actual, expected, *limits))
+    def __init__(self, output: JudgedOutput, index: torch.Tensor, lenient: bool, before: torch.Tensor | None) -> None:
+        """`index` is the sample and any suspects. `before` is what the sample held, if it is judged by its change."""
+        self._output, self._index, self._lenient, self._before = output, index, lenient, before
+        actual, expected = output.actual, output.expected
         self._actual, self._expected = (
             wide(take(actual, self._index), expected),
             wide(take(expected, self._index), actual),
@@ -80,6 +76,7 @@ class FloatComparison:
         self.spread: Spread | None = None
         self.steady: Sums | None = None
         self.uniform_factor = 0.0
+        self.is_update = before is not None
         self.shares_a_breakdown = False
         """Whether many elements are far off, just as the reference's are in the working precision."""
         self.is_blind = False

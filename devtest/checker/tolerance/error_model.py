@@ -1,7 +1,6 @@
 """How large an error rounding can explain. Pure arithmetic on sizes; docs/tolerances.md gives the reasoning."""
 
 import math
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch
@@ -11,7 +10,6 @@ from devtest.checker.tolerance.precision import Precision
 # Past this many terms the bound for every order would let nearly anything through.
 _MOST_TERMS_IN_ANY_ORDER = 2**17
 _WORST_TO_TYPICAL = 4
-_HANDFUL = 12
 
 
 def rms(values: torch.Tensor) -> float:
@@ -116,34 +114,6 @@ def for_all_together(model: ErrorModel, sizes: Sizes) -> float:
     if sizes.inner_errors is not None:
         limit = max(limit, 2.5 * rms(sizes.inner_errors[sample]))
     return limit + model.floor
-
-
-@dataclass(frozen=True)
-class Spread:
-    """The root mean square of `count` errors, as a multiple of `for_all_together`."""
-
-    ratio: float
-    count: float
-
-    @property
-    def is_damning(self) -> bool:
-        """A mean over few is itself noisy."""
-        return self.ratio > 1 + 4 / math.sqrt(self.count)
-
-    @property
-    def is_doubtful(self) -> bool:
-        """Whether more errors of the same kind might well be damning."""
-        return self.count < 256 and self.ratio > 1 - 0.9 / math.sqrt(self.count)
-
-    @property
-    def is_scanty(self) -> bool:
-        """Whether they are so few that all might be small by luck."""
-        return self.count < _HANDFUL
-
-
-def pooled(spreads: Collection[Spread]) -> Spread:
-    count = sum(spread.count for spread in spreads)
-    return Spread(math.sqrt(sum(spread.ratio**2 * spread.count for spread in spreads) / count), count)
 
 
 def without_common_factor(model: ErrorModel, differences: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:

@@ -8,28 +8,26 @@ from collections.abc import Iterator
 import torch
 
 from devtest.checker.call import GRAD, Call, Tensors
-from devtest.checker.elements import sample_of, sampled, wide
+from devtest.checker.elements import sample_of, sampled, take, wide
 from devtest.checker.inputs.draw import Draw
 from devtest.checker.inputs.patterns import Pattern, with_small_states
-from devtest.checker.inputs.sampling import varies
 from devtest.checker.options import Options
 from devtest.checker.results import Bug
 from devtest.checker.tolerance import error_model, explicit, special_values
-from devtest.checker.tolerance.bias import RoundingBias
+from devtest.checker.tolerance.averages.bias import RoundingBias
+from devtest.checker.tolerance.averages.evidence import Evidence
 from devtest.checker.tolerance.derived import FloatComparison, IntegerComparison
-from devtest.checker.tolerance.distances import all_within
-from devtest.checker.tolerance.error_model import ErrorModel, Spread, pooled
+from devtest.checker.tolerance.distances import all_within, suspects
+from devtest.checker.tolerance.error_model import ErrorModel
 from devtest.checker.tolerance.judged_output import JudgedOutput, Mismatch, describe_elements
 from devtest.checker.tolerance.model_fitting import ModelFitter
 from devtest.checker.tolerance.precision import SINGLE, Precision, precision_of, roundoff
 from devtest.checker.tolerance.reference_reruns import Reruns
-from devtest.checker.tolerance.steady_error import SteadyError, Sums
 from devtest.compare.rule import Rule
 from devtest.tensors import is_integral
 from devtest.tensors.formats import FLOAT_FORMATS
 
 _MOST_NUDGES, _NUDGES_FOR_WEIGHTS = 10, 4
-_LASTING = 8
 _SUMMABLE = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
@@ -41,8 +39,18 @@ def _is_settled(found: Mismatch | None, reruns: Reruns) -> bool:
     return found.excess == math.inf or (found.excess > 1000 and is_smooth)
 
 
-def _has_overflowed(draw: Draw, outputs: Tensors) -> bool:
-    return any((wide(outputs[name]).isinf() & x.isfinite()).any() for name, x in draw.forward_answers.items())
+def _follows_an_overflow(found: Mismatch, reruns: Reruns, outputs: Tensors) -> bool:
+    """A backward pass may start from a result that has rightly overflowed, if the reference's does too."""
+    own, draw = (reruns.own or {}).get(found.output), reruns.draw
+    if not (found.output.endswith(GRAD) and draw.pattern.may_overflow) or own is None or found.wrong is None:
+        return False
+    overflows = any((wide(outputs[name]).isinf() & x.isfinite()).any() for name, x in draw.forward_answers.items())
+    return overflows and not wide(take(own, found.wrong)).isfinite().any()
+
+
+def _may_lean(output: JudgedOutput) -> bool:
+    """Whether the reference is exact enough to show which way it is rounded."""
+    return output.actual.dtype != torch.float64 and not (output.actual.is_complex() or output.expected.is_complex())
 
 
 class Judge:
@@ -50,12 +58,8 @@ class Judge:
         self._call, self._options, self._seed = call, options, seed
         self._first = Reruns(call, first, seed)
         self._floats = [x.dtype for x in first.inputs.values() if not is_integral(x.dtype)]
-        self._can_redraw = any(map(varies, call.inputs.values()))
         self._fitter = ModelFitter(self._first)
-        self._biases: dict[str, RoundingBias] = {}
-        self._spreads: dict[str, dict[int, Spread]] = {}
-        self._steady: dict[str, dict[int, Sums]] = {}
-        self._breakdowns: dict[str, dict[int, bool]] = {}
+        self._evidence: dict[str, Evidence] = {}
         self._searched: set[str] = set()
         self.blind: dict[str, bool] = {}
         """For each output: whether zeros would have passed for it in every run."""
@@ -73,8 +77,7 @@ class Judge:
             output = self._output(name, actual, expected)
             judge = self._not_finite if draw.pattern.only_finiteness else self._with_special_values
             found = judge(output, reruns) if len(output.sample) else None
-            # A backward pass may start from the result, so nothing is owed once that has rightly overflowed.
-            if found and not (name.endswith(GRAD) and draw.pattern.may_overflow and _has_overflowed(draw, outputs)):
+            if found and not _follows_an_overflow(found, reruns, outputs):
                 return found
         return None
 
@@ -88,10 +91,13 @@ class Judge:
         return self._first if draw is self._first.draw else Reruns(self._call, draw, self._seed)
 
     def biased_output(self, final: bool) -> Mismatch | None:
-        for name, evidence in self._biases.items():
-            if text := evidence.verdict(final):
+        for name, evidence in self._evidence.items():
+            if text := evidence.bias.verdict(final):
                 return Mismatch(name, f"{name} {text}", Bug.BIASED_ROUNDING)
         return None
+
+    def is_in_doubt(self, is_cheap: bool) -> bool:
+        return any(evidence.is_doubtful(is_cheap) for evidence in self._evidence.values())
 
     def _output(self, name: str, actual: torch.Tensor, expected: torch.Tensor) -> JudgedOutput:
         if (defined := self._call.masks.get(name)) is None:
@@ -158,10 +164,42 @@ class Judge:
     def _floats_mismatch(self, output: JudgedOutput, reruns: Reruns, precision: Precision) -> Mismatch | None:
         name, dtype, draw = output.name, output.actual.dtype, reruns.draw
         model = self._fitter.unmeasured(output, draw, precision)
-        limits = error_model.unmeasured(model)
-        if self._needs_only_a_verdict(output, draw) and all_within(output.actual, output.expected, *limits):
+        limits, is_enough = error_model.unmeasured(model), self._needs_only_a_verdict(output, draw)
+        is_close = (is_enough or not output.is_all_sampled) and all_within(output.actual, output.expected, *limits)
+        if is_close and is_enough:
             return None
-        floats = FloatComparison(output, model, draw.pattern.may_overflow, self._fitter.before_update(output, draw))
+        # The sample goes first, so that the suspects, which may be all the rest, are seldom gone through twice.
+        floats, found = self._measured(output, output.sample, model, reruns)
+        if not is_close and not output.is_all_sampled:
+            index = output.with_suspects(suspects(output.actual.view(-1), output.expected.view(-1), *limits))
+            floats, found = self._measured(output, index, model, reruns)
+        if not self._options.tolerance_for(name, dtype).is_explicit:
+            self.blind[name] = self.blind.get(name, True) and floats.is_blind
+        if name not in self._evidence:
+            self._evidence[name] = Evidence(self._call, name, dtype)
+        found = found or self._evidence[name].add(draw, floats, model)
+        if draw is self._first.draw and name not in self._searched and self._options.compute_dtype is None:
+            self._searched.add(name)
+            if (found is None or found.is_slight) and (text := floats.shorter_format(model, reruns, bool(found))):
+                text, wrong = (f"{found.text}\n{text}", found.wrong) if found else (f"In {name}: {text}", None)
+                return Mismatch(name, text, Bug.LOST_PRECISION, wrong)
+        if draw.pattern.special or not _may_lean(output):
+            return found
+        if found is None:
+            self._evidence[name].bias.add(draw.number, *floats.sampled)
+        elif found.is_slight:
+            bias = RoundingBias(dtype)
+            bias.add(draw.number, *floats.sampled)
+            if text := bias.verdict(final=True):
+                return dataclasses.replace(found, text=f"{found.text}\nIt {text}", bug=Bug.BIASED_ROUNDING)
+        return found
+
+    def _measured(
+        self, output: JudgedOutput, index: torch.Tensor, model: ErrorModel, reruns: Reruns
+    ) -> tuple[FloatComparison, Mismatch | None]:
+        """Compares the elements at `index`, and measures the reference for as long as that might excuse them."""
+        name, draw, precision = output.name, reruns.draw, model.precision
+        floats = FloatComparison(output, index, draw.pattern.may_overflow, self._fitter.before_update(output, draw))
         for _ in self._measurements(output, reruns, precision):
             own = (reruns.own or {}).get(name)
             # An answer that is coarser than the kernel's arithmetic is no yardstick for it.
@@ -171,86 +209,15 @@ class Judge:
             is_suspect = floats.steady and floats.steady.is_suspect and reruns.nudges < _NUDGES_FOR_WEIGHTS
             if not (found or is_suspect or (floats.spread and floats.spread.ratio > 1)) or _is_settled(found, reruns):
                 break
-        if not self._options.tolerance_for(name, dtype).is_explicit:
-            self.blind[name] = self.blind.get(name, True) and floats.is_blind
-        if found is None and draw.pattern.measures_precision:
-            found = self._lasting_breakdown(name, draw, floats, model)
-        if found is None and floats.steady:
-            self._steady.setdefault(name, {})[draw.number] = floats.steady
-            found = self._off_by_a_factor(name, precision, floats.uniform_factor)
-        if found is None and floats.spread:
-            found = self._too_spread(name, draw, floats.spread)
-        if draw is self._first.draw and name not in self._searched and self._options.compute_dtype is None:
-            self._searched.add(name)
-            if (found is None or found.is_slight) and (text := floats.shorter_format(model, reruns, bool(found))):
-                text, wrong = (f"{found.text}\n{text}", found.wrong) if found else (f"In {name}: {text}", None)
-                return Mismatch(name, text, Bug.LOST_PRECISION, wrong)
-        if dtype == torch.float64 or draw.pattern.special or floats.sampled[0].is_complex():
-            return found
-        if found is None:
-            self._biases.setdefault(name, RoundingBias(dtype)).add(draw.number, *floats.sampled)
-        elif found.is_slight:
-            evidence = RoundingBias(dtype)
-            evidence.add(draw.number, *floats.sampled)
-            if text := evidence.verdict(final=True):
-                return dataclasses.replace(found, text=f"{found.text}\nIt {text}", bug=Bug.BIASED_ROUNDING)
-        return found
+        return floats, found
 
     def _needs_only_a_verdict(self, output: JudgedOutput, draw: Draw) -> bool:
         """Whether nothing is to be learnt from the errors if all are small. That saves most of a run's work."""
-        bias = self._biases.get(output.name)
-        is_known = not self.blind.get(output.name, True) and not (bias and bias.wants_more)
+        evidence = self._evidence.get(output.name)
+        is_known = not self.blind.get(output.name, True) and not (
+            evidence and _may_lean(output) and evidence.bias.wants_more
+        )
         return is_known and output.defined is None and not draw.pattern.measures_precision
-
-    def _lasting_breakdown(self, name: str, draw: Draw, floats: FloatComparison, model: ErrorModel) -> Mismatch | None:
-        """One unlucky rounding may spoil a large share of few outputs. A faulty method does so in most draws."""
-        draws = self._breakdowns.setdefault(name, {})
-        draws[draw.number] = floats.shares_a_breakdown
-        if not floats.shares_a_breakdown:
-            return None
-        if not self._can_redraw:
-            return floats.breakdown(model)
-        if sum(draws.values()) < max(_LASTING, len(draws) / 2) or not (found := floats.breakdown(model)):
-            return None
-        return Mismatch(name, f"{found.text}\nThe reference too does this in the working precision.", is_slight=True)
-
-    def _steady_error(self, name: str) -> SteadyError:
-        floats = [varies(spec) for spec in self._call.inputs.values() if not is_integral(spec.dtype)]
-        return SteadyError(
-            self._steady[name].values(), self._can_redraw, not (self._can_redraw and all(floats)), name.endswith(GRAD)
-        )
-
-    def _off_by_a_factor(self, name: str, precision: Precision, uniform: float) -> Mismatch | None:
-        steady = self._steady_error(name)
-        if not (factor := steady.factor if steady.is_damning else uniform):
-            return None
-        share, what = (
-            factor * precision.operand,
-            f"the change of {name}" if name in self._fitter.small_updates else name,
-        )
-        text = f"On average {what} is {abs(share):.1%} too {'large' if share > 0 else 'small'}."
-        return Mismatch(name, text, is_slight=True)
-
-    def _too_spread(self, name: str, draw: Draw, spread: Spread) -> Mismatch | None:
-        if draw.pattern.is_ordinary and not spread.is_damning:
-            spreads = self._spreads.setdefault(name, {})
-            spreads[draw.number] = spread
-            spread = pooled(spreads.values())
-        if not spread.is_damning:
-            return None
-        text = f"On average the errors of {name} are {spread.ratio:.2g} times the most that rounding explains."
-        return Mismatch(name, text, is_slight=True)
-
-    def is_in_doubt(self, is_cheap: bool) -> bool:
-        """Whether some output's errors may be too large or one-sided, but are too few to tell."""
-        spreads = [pooled(spreads.values()) for spreads in self._spreads.values()]
-        if is_cheap and any(each.is_scanty for each in spreads):
-            return True
-        if any(sum(draws.values()) > len(draws) / 2 for draws in self._breakdowns.values()):
-            return True
-        if any(self._steady_error(name).is_doubtful(is_cheap) for name in self._steady):
-            return True
-        return any(each.is_doubtful for each in spreads) or any(each.is_doubtful for each in self._biases.values())
 
     def _measurements(self, output: JudgedOutput, reruns: Reruns, precision: Precision) -> Iterator[None]:
         """Yields at once, then after each further measurement, the cheapest first."""

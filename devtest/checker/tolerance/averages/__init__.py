@@ -1,0 +1,1 @@
+"""Faults that no single element shows, but the errors of many do together."""
