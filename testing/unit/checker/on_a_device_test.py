@@ -1,5 +1,9 @@
 """Checks on a device that refuses the CPU's tensors, as a GPU does, and that counts what is slow there."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -36,6 +40,19 @@ def test_a_large_check_moves_little_but_verdicts_to_the_host():
     assert costs.device_bytes < 1150 * count and costs.peak_bytes < 60 * count
 
 
+def test_gradients_stay_on_the_device_too():
+    # autograd counts the devices at its first backward pass, so this needs a process of its own.
+    script = """if True:
+        import torch
+        from devtest import Input
+        from testing.counted_checks import costs_of
+        x = Input((256, 1028), torch.float32, requires_grad=True)
+        costs = costs_of(lambda x: x.softmax(1), lambda x: x.softmax(1), x=x)
+        assert costs.bytes_to_host < 2**13 and costs.launches < 2400, costs
+    """
+    subprocess.run([sys.executable, "-c", script], check=True, env={**os.environ, "PYTHONPATH": ":".join(sys.path)})
+
+
 def test_of_a_large_failure_only_the_mask_of_wrong_elements_crosses(device):
     with device_costs.counting() as costs, pytest.raises(CheckFailure):
         Checker(lambda x: 3 * x, doubled, device, reference_device=device).check(x=Input(2**18 + 1))
@@ -61,7 +78,7 @@ def test_the_users_functions_get_their_tensors_on_the_reference_device(device, o
 
 MASK = torch.arange(7) < 4
 CHECKS = {
-    "gradient": (softmax, softmax, {"x": Input((5, 70), BF16, requires_grad=True)}),
+    "bfloat16": (softmax, softmax, {"x": Input((5, 70), BF16)}),
     "special": (lambda x: x.argmax(1), lambda x: x.argmax(1), {"x": Input((5, 70)), "special_values": True}),
     "signed_zero": (doubled, doubled, {"x": Input(9), "special_values": True}),
     "bounded": (doubled, doubled, {"x": Input((5, 70), torch.half, low=-1, high=3)}),

@@ -42,31 +42,29 @@ class RoundingBias:
         # Every rounding leaves alone a number that the dtype holds.
         telling = ((nearest - expected).abs() > ulp / 64) | ((actual - expected).abs() > ulp / 2)
         telling &= (ulp >= self._form.spacing(0)) & nearest.isfinite()
-        if int(telling.sum()) >= 32 and (actual != nearest)[telling].double().mean() < 0.1:
-            self._total += int(telling.sum())
+        count, not_nearest = torch.stack([telling, telling & (actual != nearest)]).sum(1).tolist()
+        if not count or (count >= 32 and not_nearest < 0.1 * count):
+            self._total += count
             return
-        actual, expected, nearest = (values[telling] / ulp[telling] for values in (actual, expected, nearest))
+        in_ulps = (torch.stack([actual, expected, nearest]) / ulp)[:, telling]
         # Values with the same digits are often rounded alike, so they count once.
-        ordered, order = expected.sort(stable=True)
-        once = order[ordered.diff(prepend=ordered[:1] - 1) != 0]
-        self._count(actual[once], expected[once], nearest[once])
+        ordered, order = in_ulps[1].sort(stable=True)
+        self._count(*in_ulps[:, order[ordered.diff(prepend=ordered[:1] - 1) != 0]])
 
     def _count(self, actual: torch.Tensor, expected: torch.Tensor, nearest: torch.Tensor) -> None:
         """All are in units in the last place."""
         self._total += len(expected)
         self._not_nearest += int((actual != nearest).sum())
-        # Where the exact values lie on a lattice, as thirds do, a rounded constant can pass for truncation.
-        is_rich = (
-            len(expected) >= 1000
-            and (16 * expected.frac().abs()).long().bincount(minlength=16).min() > len(expected) / 40
-        )
-        for direction, errors in _directed(actual - expected, expected).items():
-            matching = (errors > 0) & (errors < 1 - 1e-6)
-            self._matches[direction] += int(matching.sum())
-            self._far[direction] += int((matching & (errors > 0.82)).sum())
-            if is_rich and abs(float(errors.mean()) - 0.5) < 0.15:
+        directed = _directed(actual - expected, expected)
+        errors = torch.stack(list(directed.values()))
+        matching = (errors > 0) & (errors < 1 - 1e-6)
+        sums = torch.stack([matching.sum(1), (matching & (errors > 0.82)).sum(1), errors.mean(1)], 1).tolist()
+        for direction, (matches, far, mean) in zip(directed, sums, strict=True):
+            self._matches[direction] += int(matches)
+            self._far[direction] += int(far)
+            if abs(mean - 0.5) < 0.15 and _is_rich(expected):
                 self._leans = True
-                self._trends[direction] += _follows_ulp(errors, 1 / expected.abs())
+                self._trends[direction] += _follows_ulp(directed[direction], 1 / expected.abs())
 
     @property
     def is_doubtful(self) -> bool:
@@ -83,6 +81,13 @@ class RoundingBias:
             if runs >= 2:  # in one, a few rounded normalizers might agree by chance
                 return f"is off by half a unit in the last place {direction}, on average."
         return None
+
+
+def _is_rich(expected: torch.Tensor) -> bool:
+    """Where the exact values lie on a lattice, as thirds do, a rounded constant can pass for truncation."""
+    if len(expected) < 1000:
+        return False
+    return int((16 * expected.frac().abs()).long().bincount(minlength=16).min()) > len(expected) / 40
 
 
 def _follows_ulp(errors: torch.Tensor, relative_ulp: torch.Tensor) -> bool:

@@ -34,7 +34,7 @@ class Evidence:
         return (
             self._lasting_breakdown(draw, floats, model)
             or self._wrong_factor(draw, floats, model)
-            or (floats.spread and self._too_spread(draw, floats.spread))
+            or self._too_spread(draw, floats.spread)
         )
 
     def is_doubtful(self, is_cheap: bool) -> bool:
@@ -71,7 +71,9 @@ class Evidence:
         text = f"On average {what} is {abs(share):.1%} too {'large' if share > 0 else 'small'}."
         return Mismatch(self._name, text, is_slight=True)
 
-    def _too_spread(self, draw: Draw, spread: Spread) -> Mismatch | None:
+    def _too_spread(self, draw: Draw, spread: Spread | None) -> Mismatch | None:
+        if spread is None:
+            return None
         if draw.pattern.is_ordinary and not spread.is_damning:
             self._spreads[draw.number] = spread
             spread = pooled(self._spreads.values())
