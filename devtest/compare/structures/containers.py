@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch.utils.data import Subset
 
-from devtest.compare.dense.reading import has_torch_dtype, to_lists
+from devtest.compare.dense.reading import has_torch_dtype
 from devtest.compare.options import Options
 from devtest.compare.structures import labels
 from devtest.compare.structures.leaves import TENSORS, Problem, compare_leaves
 from devtest.compare.structures.literals import MAX_DEPTH, is_sequence, too_deep
-from devtest.compare.structures.tensors import densified, differs, is_meta
+from devtest.compare.structures.tensors import differs, is_meta
 
 # Bad leaves past the first few are only named, and past many more only counted.
 _EXPLAINED, _NAMED = 10, 1000
@@ -92,7 +92,7 @@ def _open(actual: Any, expected: Any, options: Options) -> tuple[Problem, Iterab
     if (columns := labels.columns_of(actual)) and (others := labels.columns_of(expected)):
         return None, (((name,), one, other) for (name, one), (_, other) in zip(columns, others, strict=True))
     actual, expected = _as_array(actual, options), _as_array(expected, options)
-    if all(_is_numeric(values) for values in (actual, expected)):
+    if _is_numeric(actual) and _is_numeric(expected):
         return compare_leaves(actual, expected, options), ()
     if _holds_objects(actual) or _holds_objects(expected):
         if any(_is_nested(x) or is_meta(x) for x in (actual, expected)):
@@ -104,7 +104,8 @@ def _open(actual: Any, expected: Any, options: Options) -> tuple[Problem, Iterab
             return problem, ()
         if both and (fields := _field_names(actual)):
             return None, (((name,), actual[name], expected[name]) for name in fields)
-        actual, expected = _elements(actual), _elements(expected)
+        # A tensor stays whole, so that its tolerances apply to the numbers beside it.
+        actual, expected = (x if _is_numeric(x) and not _is_masked(x) else _elements(x) for x in (actual, expected))
     if _is_nested(actual) != _is_nested(expected) and (_is_sequence(actual) or _is_sequence(expected)):
         actual, expected = (x.unbind() if _is_nested(x) else x for x in (actual, expected))
 
@@ -167,14 +168,16 @@ def _field_names(values: Any) -> tuple[str, ...] | None:
 
 
 def _elements(value: Any) -> Any:
-    """Those of a tensor or array, as nested lists or one level down."""
-    if isinstance(value, np.ndarray) and value.dtype.kind in "mM" and not _is_masked(value):
+    """Those of an array, as nested lists or one level down."""
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.dtype.kind in "mM" and not _is_masked(value):
         return list(value) if value.ndim else value[()]  # tolist() would drop the unit, and turn NaT into None
-    return to_lists(densified(value)) if isinstance(value, TENSORS) else value
+    return value.tolist()
 
 
 def _is_masked(array: Any) -> bool:
-    return type(array) is not np.ndarray and bool(np.any(getattr(array, "mask", False)))
+    return isinstance(array, np.ndarray) and bool(np.any(getattr(array, "mask", False)))
 
 
 def _is_nested(value: object) -> bool:

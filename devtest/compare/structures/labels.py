@@ -74,7 +74,10 @@ def columns_of(table: Any) -> list[tuple[Any, Any]] | None:
 
 
 def values_of(labelled: Any) -> Any:
-    """As an array. A missing value of pandas becomes None, since NaN would turn the integers beside it into floats."""
-    if getattr(labelled, "hasnans", False) and not isinstance(labelled.dtype, np.dtype):
-        return np.where(labelled.isna(), None, labelled.to_numpy(object))
-    return np.asarray(labelled)
+    """As an array. What pandas marks as missing is masked out or None: NaN would make floats of the integers."""
+    if not getattr(labelled, "hasnans", False) or isinstance(labelled.dtype, np.dtype):
+        return np.asarray(labelled)
+    missing, dtype = np.asarray(labelled.isna()), getattr(labelled.dtype, "numpy_dtype", np.dtype(object))
+    if dtype.kind in "biuf":
+        return np.ma.array(labelled.to_numpy(dtype, na_value=dtype.type(0)), mask=missing)
+    return np.where(missing, None, labelled.to_numpy(object))

@@ -243,6 +243,7 @@ def test_assert_close(outcome, actual, expected, options):
         # A number takes the tolerances of the tensor or numpy scalar beside it.
         (FAILS, tensor(9e-6, dtype=torch.double), 0, {}),
         (FAILS, 0, np.array([[9e-6]]), {}),
+        (FAILS, tensor([9e-6], dtype=torch.double), np.array([0.0], object), {}),
         (FAILS, [tensor(9e-6j, dtype=torch.cdouble)], [0.0], {}),
         (FAILS, tensor(10_000_000), 10_000_010.0, {}),
         (FAILS, np.int64(10_000_000), 10_000_010.0, {}),
