@@ -12,6 +12,7 @@ import torch
 from devtest import settings
 from devtest.checker import Checker
 from devtest.checker.check import Check
+from devtest.hardware.requirement import EVERY_DEVICE
 from devtest.operators.sizes.choices import Size, Sizes, describe
 from devtest.settings import UsageError
 
@@ -35,7 +36,8 @@ class Declaration:
     reference: Callable[..., Any] | None
     arguments: Arguments
     sizes: Mapping[str, Size]
-    dtypes: Sequence[torch.dtype]
+    dtypes: Mapping[str, Sequence[torch.dtype]]
+    """By device type, or for EVERY_DEVICE."""
     bad_calls: Sequence[BadCall]
     options: Mapping[str, Any]
     """The Checker's."""
@@ -47,6 +49,10 @@ class Declaration:
     @property
     def lengths(self) -> list[str]:
         return [name for name, size in self.sizes.items() if size.is_length]
+
+    def dtypes_on(self, device: str | torch.device) -> Sequence[torch.dtype]:
+        """None at all on a device that a declaration by device leaves out."""
+        return self.dtypes.get(str(device).strip().lower().partition(":")[0], self.dtypes.get(EVERY_DEVICE, ()))
 
     def seed(self, given: int | None = None) -> int:
         return next(seed for seed in (given, self.options.get("seed"), settings.current().seed) if seed is not None)

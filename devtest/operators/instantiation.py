@@ -15,7 +15,7 @@ from devtest.cases.decorators.overrides import isolated, skipCUDAMemoryLeakCheck
 from devtest.cases.decorators.variants import dtypes
 from devtest.cases.expansion.instantiation import instantiate_device_type_tests
 from devtest.cases.selection import device_names
-from devtest.checker.call import Call
+from devtest.checker.check import Check
 from devtest.hardware import registry
 from devtest.operators.aspects import ASPECTS
 from devtest.operators.coverage import PASSED, Coverage
@@ -47,15 +47,19 @@ def instantiate_operator_tests(
         raise UsageError("call it as instantiate_operator_tests([an_operator, another], globals()).")
     only, left_out = device_names(only_for or ()), device_names(except_for or ())
     usual = [name for name, backend in registry.backends().items() if not backend.opt_in]
-    if not (devices := [device for device in only or usual if device not in left_out]):
-        raise UsageError("only_for and except_for leave no device, so these operators would never be tested.")
+    devices = [device for device in only or usual if device not in left_out]
+    if not all(any(map(operator.declaration.dtypes_on, devices)) for operator in listed):
+        raise UsageError("only_for, except_for and dtypes leave no device, so an operator would never be tested.")
     for operator, name in zip(listed, _names(listed, scope), strict=True):
         declaration = dataclasses.replace(operator.declaration, name=name)
-        calls = {dtype: declaration.typical_check("cpu", dtype, 0).call for dtype in declaration.dtypes}
-        for device in devices:
-            instantiate_device_type_tests(
-                _template(operator, declaration, calls, device, scope), scope, only_for=device
-            )
+        for device in filter(declaration.dtypes_on, devices):
+            instantiate_device_type_tests(_template(operator, declaration, device, scope), scope, only_for=device)
+
+
+def _typical(declaration: Declaration, dtype: torch.dtype | None = None) -> Check:
+    """To look at, not to run. It is on the CPU, since no GPU may start while the file is imported."""
+    on_cpu = dataclasses.replace(declaration, options={**declaration.options, "reference_device": "cpu"})
+    return on_cpu.typical_check("cpu", dtype or next(iter(declaration.dtypes.values()))[0], seed=0)
 
 
 def _class_name(name: str) -> str:
@@ -65,7 +69,7 @@ def _class_name(name: str) -> str:
 def _names(operators: Sequence[Operator], scope: MutableMapping[str, Any]) -> list[str]:
     """An operator whose function has no name of its own goes by its variable's."""
     taken: set[str] = scope.setdefault(_TAKEN, set())
-    own = [each.declaration.typical_check("cpu", each.declaration.dtypes[0], 0).name for each in operators]
+    own = [_typical(each.declaration).name for each in operators]
     counts, names = Counter(map(_class_name, own)), []
     for operator, name in zip(operators, own, strict=True):
         if operator.declaration.name is None and (
@@ -82,14 +86,9 @@ def _names(operators: Sequence[Operator], scope: MutableMapping[str, Any]) -> li
     return names
 
 
-def _template(
-    operator: Operator,
-    declaration: Declaration,
-    calls: dict[torch.dtype, Call],
-    device: str,
-    scope: MutableMapping[str, Any],
-) -> type:
+def _template(operator: Operator, declaration: Declaration, device: str, scope: MutableMapping[str, Any]) -> type:
     """Each device has its own, since an aspect that cannot apply there makes no case."""
+    calls = {dtype: _typical(declaration, dtype).call for dtype in declaration.dtypes_on(device)}
     members: dict[str, Any] = {"__module__": scope.get("__name__", __name__)}
     for aspect in ASPECTS:
         if not (fitting := [dtype for dtype, call in calls.items() if not aspect.why_not(declaration, call, device)]):

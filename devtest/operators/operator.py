@@ -9,11 +9,13 @@ from typing import Any
 import torch
 
 from devtest import this_process
+from devtest.cases.selection import device_names
 from devtest.checker import Checker
 from devtest.checker.execution.harness import Harness
 from devtest.checker.results import CheckFailure
 from devtest.checker.signature.binding import POSITIONAL
 from devtest.checker.signature.names import name_of
+from devtest.hardware.requirement import EVERY_DEVICE
 from devtest.operators import benchmarking
 from devtest.operators.aspects import ASPECTS, aspect_names
 from devtest.operators.coverage import Coverage, OperatorResult
@@ -25,6 +27,7 @@ from devtest.settings import UsageError, unknown
 from devtest.tensors.formats import dtype_name
 
 Decorator = Callable[[Any], Any]
+Dtypes = Iterable[torch.dtype] | torch.dtype
 
 
 class Operator:
@@ -46,7 +49,7 @@ class Operator:
             check as a dict, or None for sizes that clash.
         sizes: For each, an int, which is its typical value: any other may be tried. Or a list or a range: only these
             are tried, and the first of a list is the typical one.
-        dtypes: Those that the operator must handle.
+        dtypes: Those that the operator must handle; or a dict of them by device, such as "cpu" and "cuda".
         name: Names the test classes and the failures. By default that of `op`.
         supports: Aspects of which the operator may refuse nothing, such as ["graph", "compile"].
         errors: Calls that must raise. Each is `(arguments, exception type)`, with a regular expression for the message
@@ -62,7 +65,7 @@ class Operator:
         arguments: Arguments,
         *,
         sizes: Mapping[str, Any],
-        dtypes: Iterable[torch.dtype] | torch.dtype = (torch.float32,),
+        dtypes: Dtypes | Mapping[str, Dtypes] = (torch.float32,),
         name: str | None = None,
         supports: Iterable[str] | str = (),
         errors: Iterable[Sequence[Any]] = (),
@@ -81,7 +84,7 @@ class Operator:
             reference,
             arguments,
             {size: parse_size(size, given) for size, given in sizes.items()},
-            _parse_dtypes(dtypes),
+            _dtypes_by_device(dtypes),
             [_parse_error(each) for each in errors],
             options,
         )
@@ -114,7 +117,7 @@ class Operator:
         __tracebackhide__ = True
         declaration, covered = self.declaration, {}
         chosen = None if aspects is None else aspect_names(aspects)
-        dtypes = declaration.dtypes if dtype is None else _parse_dtypes(dtype)
+        dtypes = self._dtypes(device, dtype)
         for each in dtypes:
             tester = Tester(declaration, device, each, declaration.seed(seed))
             for aspect in (aspect for aspect in ASPECTS if chosen is None or aspect.is_among(chosen)):
@@ -165,7 +168,7 @@ class Operator:
             seconds: About how long to measure. Longer narrows the ratio's range.
         """
         __tracebackhide__ = True
-        declaration, dtype = self.declaration, dtype or self.declaration.dtypes[0]
+        declaration, dtype = self.declaration, self._dtypes(device, dtype)[0]
         for name in (sizes or {}).keys() - declaration.sizes.keys():
             raise unknown("size", name, declaration.sizes)
         if not callable(baseline or declaration.reference) or not seconds > 0:
@@ -193,11 +196,16 @@ class Operator:
             seed: By default the run's.
         """
         declaration = self.declaration
-        tester = Tester(declaration, device, dtype or declaration.dtypes[0], declaration.seed(seed))
+        tester = Tester(declaration, device, self._dtypes(device, dtype)[0], declaration.seed(seed))
         yield _sample(tester, declaration.typical)
         others = [tester.sizes.small, *(each.sizes for each in tester.sizes.around(33))]
         for sizes in {describe(each): each for each in others if each != declaration.typical}.values():
             yield _sample(tester, sizes)
+
+    def _dtypes(self, device: str | torch.device, given: torch.dtype | None) -> Sequence[torch.dtype]:
+        if not (dtypes := self.declaration.dtypes_on(device) if given is None else _parse_dtypes(given)):
+            raise UsageError(f"dtypes= names none for {device}. Add that device, or pass a dtype.")
+        return dtypes
 
 
 def _sample(tester: Tester, sizes: Mapping[str, Any]) -> Any:
@@ -212,6 +220,12 @@ def _sample(tester: Tester, sizes: Mapping[str, Any]) -> Any:
     if by_position and keywords:
         return {POSITIONAL: by_position, **keywords}
     return by_position or keywords
+
+
+def _dtypes_by_device(given: Any) -> dict[str, list[torch.dtype]]:
+    if not isinstance(given, Mapping) or not given:
+        return {EVERY_DEVICE: _parse_dtypes(given)}
+    return {name: _parse_dtypes(dtypes) for device, dtypes in given.items() for name in device_names(device)}
 
 
 def _parse_dtypes(given: Any) -> list[torch.dtype]:
@@ -247,7 +261,7 @@ def _ensure_arguments_fit(declaration: Declaration) -> None:
         inspect.signature(function).bind(**dict.fromkeys([*names, "dtype"] if takes_dtype(function) else names))
     except TypeError as error:
         raise UsageError(f"the function of the arguments does not fit the sizes {names}: {error}.") from None
-    if len(declaration.dtypes) > 1 and not takes_dtype(function):
+    if max(map(len, declaration.dtypes.values())) > 1 and not takes_dtype(function):
         raise UsageError(
             "this Operator has several dtypes, which would all test the same call. "
             "Give the function of its arguments a parameter named dtype."

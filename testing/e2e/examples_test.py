@@ -41,7 +41,8 @@ def test_monorepo_runs_its_cpu_tests_and_skips_the_rest(monorepo, first_run):
     assert first_run == {"compile_test": "PASSED", "softmax_test_cpu": "PASSED"} | dict.fromkeys(
         CUDA_TARGETS, "SKIPPED"
     )
-    assert list(monorepo.outcomes("softmax/softmax_test_cpu").values()) == ["passed"] * 6
+    outcomes = monorepo.outcomes("softmax/softmax_test_cpu")
+    assert {outcomes[f"test_{aspect}_cpu_float32"] for aspect in ("values", "sizes", "bounds", "errors")} == {"passed"}
 
 
 def test_triton_compiles_once_across_runs(monorepo, first_run):

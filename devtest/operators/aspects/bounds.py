@@ -31,7 +31,7 @@ def _run(tester: Tester) -> None:
         return
     search = tester.sizes
     # At 33 a tile is cut short. At 40 and 384 the tensor also ends on an aligned address, with no padding after it.
-    chosen = [search.small, *search.right_around(33), *search.right_around(40, 8), *search.right_around(384, 256)]
+    chosen = [search.small, *search.right_around(33), *search.right_around(40, 8), *search.quick_along_each(384)]
     if search.elements(tester.declaration.typical) <= 4 * CHEAP:
         chosen.append(tester.declaration.typical)
     try:

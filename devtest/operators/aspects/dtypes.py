@@ -1,15 +1,14 @@
 """A dtype that was not declared raises, or is right. It is never read as if it were another."""
 
 import dataclasses
-import os
-import sys
+from collections.abc import Sequence
 
 import torch
 
 from devtest.checker.call import Call
 from devtest.checker.check import Check
 from devtest.checker.results import Bug
-from devtest.operators import wrapping
+from devtest.operators import triton_interpreter, wrapping
 from devtest.operators.confirmation import IMPRECISE
 from devtest.operators.declaration import Declaration, takes_dtype
 from devtest.operators.tester import Aspect, Tester
@@ -21,21 +20,17 @@ _INTEGERS = (torch.int16, torch.int32, torch.int64)
 _COMPLEX = (torch.complex64, torch.complex128)
 
 
-def _undeclared(declaration: Declaration, dtype: torch.dtype) -> list[torch.dtype]:
+def _undeclared(declared: Sequence[torch.dtype], dtype: torch.dtype) -> list[torch.dtype]:
     kin = _INTEGERS if is_integral(dtype) else _COMPLEX if dtype.is_complex else _FLOATS
-    return [each for each in kin if each not in declaration.dtypes]
-
-
-def _may_be_interpreted() -> bool:
-    return os.environ.get("TRITON_INTERPRET") == "1" and "triton.runtime.interpreter" in sys.modules
+    return [each for each in kin if each not in declared]
 
 
 def _run(tester: Tester) -> None:
     __tracebackhide__ = True
     sizes = tester.sizes.right_around(33)[0]
-    for dtype in _undeclared(tester.declaration, tester.dtype):
+    for dtype in _undeclared([*tester.declaration.dtypes_on(tester.device), tester.dtype], tester.dtype):
         what = f"the undeclared {dtype_name(dtype)}"
-        if dtype == torch.bfloat16 and _may_be_interpreted():
+        if dtype == torch.bfloat16 and triton_interpreter.is_in_use():
             tester.leave_out(what, "Triton's interpreter does its arithmetic wrongly")
         elif check := tester.sizes.check_at(sizes, dtype=dtype):
             # No precision was promised in this dtype.
@@ -60,7 +55,8 @@ def _returning(dtype: torch.dtype, check: Check) -> Check:
 def _why_not(declaration: Declaration, call: Call, device: str) -> str | None:
     if not takes_dtype(declaration.arguments):
         return "its arguments take no dtype"
-    return None if any(_undeclared(declaration, dtype) for dtype in declaration.dtypes) else "every dtype is declared"
+    declared = declaration.dtypes_on(device)
+    return None if any(_undeclared(declared, dtype) for dtype in declared) else "every dtype is declared"
 
 
 ASPECT = Aspect("dtypes", _run, _why_not)

@@ -85,9 +85,7 @@ def _run(tester: Tester) -> None:
         return
     search = tester.sizes
     # A long axis may be split, with a workspace or a counter that a replay must reset.
-    long = (search.near(search.small, name, 4097) for name in tester.declaration.lengths)
-    chosen = [tester.declaration.typical, *search.right_around(33), *(each.sizes for each in long if each.passed)]
-    for sizes in chosen:
+    for sizes in (tester.declaration.typical, *search.right_around(33), *search.quick_along_each(4097)):
         try:
             tester.attempt(f"a graph at {describe(sizes)}", tester.check_at(sizes, Probe("graph", _probe)))
         except _NotCapturable as error:

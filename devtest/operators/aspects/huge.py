@@ -19,7 +19,7 @@ from devtest.operators.sizes.search import Status
 from devtest.operators.tester import Aspect, Tester
 
 _PAST_A_GRID = 2**16 + 1
-_MOST_SECONDS = 4
+_MOST_PYTHON_CALLS = 2**22  # a few seconds
 # So many that a tile of 128 rows spans less than 2^31 elements. A kernel may fairly index within a tile in 32 bits.
 _FAR_ROWS = 264
 _REAL_ELEMENTS = 2**31 + 2**26
@@ -48,7 +48,7 @@ def _long_axis(tester: Tester, name: str) -> None:
     search, size = tester.sizes, tester.declaration.sizes[name]
     # An operator that sets a limit is also tried below it.
     for length in filter(size.at_least, (_PAST_A_GRID, 2**15 + 1, 2**14 + 1, 2**13 + 1)):
-        if search.seconds({**search.small, name: length}, name) > _MOST_SECONDS:
+        if search.python_calls({**search.small, name: length}, name) > _MOST_PYTHON_CALLS:
             tester.leave_out(f"{name}={length}", "a call would take too long")
             return
         verdict = search.near(search.small, name, length)

@@ -36,16 +36,8 @@ def _inputs(call: Call) -> list[str]:
 
 def _run(tester: Tester) -> None:
     __tracebackhide__ = True
-    search = tester.sizes
-    chosen = search.right_around(33)
     # A long axis has a second block, whose partial result is merged by other code.
-    for name in tester.declaration.lengths:
-        if (
-            search.is_quick({**search.small, name: 1025}, name)
-            and (long := search.near(search.small, name, 1025)).passed
-        ):
-            chosen.append(long.sizes)
-    for sizes in chosen:
+    for sizes in (*tester.sizes.right_around(33), *tester.sizes.quick_along_each(1025)):
         for name in _inputs(tester.check_at(sizes).call):
             check = tester.check_at(sizes, Probe("nan", functools.partial(_probe, name)))
             tester.attempt(f"NaN in {name} at {describe(sizes)}", wrapping.frozen(check))

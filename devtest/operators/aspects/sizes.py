@@ -13,7 +13,8 @@ from devtest.operators.tester import Aspect, Tester
 # Odd lengths take the scalar path. Those that are multiples of 4, 8 or 64 take a vector path, and still end in a
 # partial tile. Whole tiles show a remainder of 0 that is taken for none.
 _LENGTHS = (1, 2, 3, 5, 6, 12, 16, 17, 24, 31, 32, 33, 48, 64, 65, 100, 127, 128, 129, 192, 256, 257, 320)
-_LONG_LENGTHS = (513, 768, 1024, 1025, 2056, 4097)
+_LONG_LENGTHS: tuple[int, ...] = (513, 768, 1024, 1025, 2056, 4097)
+_FEWER_LONG_LENGTHS: tuple[int, ...] = (1024, 4097)
 # With every length long at once, as an autotuner's other configurations need.
 _DIAGONAL = ((1, 0), (33, 4), (136, 64), (520, 64))
 _MOST_COMBINATIONS = 16
@@ -89,8 +90,15 @@ def _near_the_typical(search: SizeSearch, name: str) -> Iterator[Verdict]:
 
 def _long(tester: Tester, name: str, turns: Iterator[Sizes]) -> Iterator[Verdict]:
     search, longest = tester.sizes, None
-    greatest = tester.declaration.sizes[name].greatest
-    for length in (*_LONG_LENGTHS, *filter(None, [greatest])):
+    size = tester.declaration.sizes[name]
+    greatest = size.greatest
+    lengths = _LONG_LENGTHS
+    if not search.is_quick({**search.small, name: lengths[-1]}, name):
+        lengths = _FEWER_LONG_LENGTHS
+        others = [str(each) for each in _LONG_LENGTHS if each not in lengths and size.at_least(each)]
+        if others:
+            tester.leave_out(f"{name} = {', '.join(others)}", "each call takes too long")
+    for length in (*lengths, *filter(None, [greatest])):
         verdict = search.near(_with_setting(search, next(turns), name, length), name, length)
         if verdict.status is Status.TOO_LARGE:
             verdict = search.near(_least(search), name, length)

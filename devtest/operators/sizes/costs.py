@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
+import sys
 from typing import Any
 
 import torch
@@ -10,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from devtest.checker.call import Call
 from devtest.checker.check import Check
-from devtest.checker.execution.executor import Setup
+from devtest.checker.execution.executor import Invoke, Setup
 from devtest.checker.execution.harness import Harness
 from devtest.checker.results import CheckFailure
 from devtest.checker.session import Probe, Session
@@ -58,13 +60,25 @@ def reference_work(check: Check) -> int:
     return counter.count
 
 
-def call_seconds(check: Check) -> float:
-    """The time of a call, with its backward, once it is compiled. An interpreter takes a thousand times the usual."""
-    times = [0.0]
+def python_calls(check: Check) -> int:
+    """How many functions Python calls for one call of the operator and its backward, once that is compiled.
 
-    def time_a_call(session: Session) -> None:
-        times.append(session.harness.run(session.first, Setup()).seconds)
+    Only an interpreter or a loop in Python makes an operator slow at the sizes that fit in memory. Unlike a time,
+    this count is the same on every machine, and so are the sizes that are tried.
+    """
+    events = itertools.count()
 
-    with contextlib.suppress(CheckFailure):
-        dataclasses.replace(check, probes=[*check.probes, Probe("time", time_a_call)]).run(save=False)
-    return times[-1]
+    def counted(invoke: Invoke, _: object) -> dict[str, torch.Tensor]:
+        sys.setprofile(lambda frame, event, argument: event == "call" and next(events))
+        try:
+            return invoke()
+        finally:
+            sys.setprofile(None)
+
+    def count(session: Session) -> None:
+        session.harness.run(session.first, Setup(wrapper=counted, guards_allocations=False))
+
+    if sys.getprofile() is None:
+        with contextlib.suppress(CheckFailure):
+            dataclasses.replace(check, probes=[*check.probes, Probe("count", count)]).run(save=False)
+    return next(events)

@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import functools
 import math
+import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -26,8 +27,8 @@ _MOST_ELEMENTS = {"cpu": 2**23, "cuda": 2**26}
 _MOST_WORK = {"cpu": 2**27, "cuda": 2**31}
 # Up to here, even a reference that is quadratic in a length costs little.
 _SHORT_LENGTH = 320
-_TIMED_LENGTH = 256
-_QUICK_SECONDS = 0.25
+_COUNTED_LENGTHS = (16, 128)
+_QUICK_CALLS = 2**18  # about a quarter of a second
 
 
 class Status(enum.Enum):
@@ -63,7 +64,7 @@ class SizeSearch:
         self.typical = declaration.typical_check(device, dtype, seed)
         self.verdicts: dict[tuple[str, bool], Verdict] = {}
         self._work: dict[str, float] = {}
-        self._seconds: dict[str, float] = {}
+        self._calls: dict[str, int] = {}
 
     def check_at(self, sizes: Sizes, full: bool = False, dtype: torch.dtype | None = None) -> Check | None:
         """One call on ordinary values or, if `full`, every probe. None if there are no arguments at these sizes."""
@@ -182,18 +183,28 @@ class SizeSearch:
         found = [each.sizes for each in self.around(length, step=step) if each.passed]
         return found or [self.small]
 
-    def seconds(self, sizes: Sizes, name: str) -> float:
-        """A guess at the time of a call, from one with that length short."""
-        short = self.near(sizes, name, min(_TIMED_LENGTH, sizes[name]))
-        if not short.passed or (check := self.check_at(short.sizes)) is None:
-            return 0
-        if (key := describe(short.sizes)) not in self._seconds:
-            self._seconds[key] = costs.call_seconds(check)
-        return self._seconds[key] * float(sizes[name] / max(short.sizes[name], 1))
+    def quick_along_each(self, length: int) -> list[Sizes]:
+        """Each length in turn near this one, with the others small, where the operator is right and not slow."""
+        quick = [name for name in self.declaration.lengths if self.is_quick({**self.small, name: length}, name)]
+        return [verdict.sizes for name in quick if (verdict := self.near(self.small, name, length)).passed]
+
+    def python_calls(self, sizes: Sizes, name: str) -> float:
+        """Predicts `costs.python_calls` from two short values of this length."""
+        measured = {}
+        for length in _COUNTED_LENGTHS:
+            short = self.near(sizes, name, length)
+            if short.passed and (check := self.check_at(short.sizes)):
+                if (key := describe(short.sizes)) not in self._calls:
+                    self._calls[key] = costs.python_calls(check)
+                measured[short.sizes[name]] = self._calls[key]
+        if len(measured) < 2:
+            return sum(measured.values())
+        slope, intercept = statistics.linear_regression(list(measured), list(measured.values()))
+        return float(intercept + slope * sizes[name])
 
     def is_quick(self, sizes: Sizes, name: str) -> bool:
         """Whether a few dozen calls at these sizes are bearable."""
-        return self.seconds(sizes, name) <= _QUICK_SECONDS
+        return self.python_calls(sizes, name) <= _QUICK_CALLS
 
 
 def _small(size: Size) -> object:

@@ -1,19 +1,15 @@
 import torch
 from leaky_relu.binding import leaky_relu
 
-from devtest import Checker, Input, Output, TestCase, instantiate_device_type_tests, parametrize
+from devtest import Input, Operator, Output, instantiate_operator_tests
 
-
-def reference(x, slope):
-    return torch.nn.functional.leaky_relu(x, slope)
-
-
-class TestLeakyRelu(TestCase):
-    # Around one block, and more than the grid covers in one pass.
-    @parametrize("count", [1, 255, 256, 257, 4096 * 256 + 1])
-    def test_matches_torch(self, device, count):
-        checker = Checker(leaky_relu, reference, device)
-        checker.check(x=Input((count,), torch.float32), out=Output((count,), torch.float32), slope=0.125)
-
-
-instantiate_device_type_tests(TestLeakyRelu, globals(), only_for="cuda")
+operator = Operator(
+    leaky_relu,
+    lambda x, slope: torch.nn.functional.leaky_relu(x, slope),
+    lambda count, dtype: dict(x=Input((count,), dtype), out=Output((count,), dtype), slope=0.125),
+    # As many as the grid covers in one pass. Larger counts are tried too.
+    sizes=dict(count=4096 * 256),
+    dtypes=[torch.float32],
+    supports=["graph"],
+)
+instantiate_operator_tests([operator], globals(), only_for="cuda")

@@ -2,19 +2,17 @@ import torch
 from softmax import compile_cache
 from softmax.kernel import softmax
 
-from devtest import Checker, Input, Output, TestCase, dtypes, dtypesIfCUDA, instantiate_device_type_tests, parametrize
+from devtest import Input, Operator, Output, instantiate_operator_tests
 
 compile_cache.keep_between_runs()
 
-
-class TestSoftmax(TestCase):
-    @parametrize("columns", [1, 33, 128])
-    # Triton's interpreter computes with NumPy, which has no bfloat16.
-    @dtypesIfCUDA(torch.bfloat16, torch.float16, torch.float32)
-    @dtypes(torch.float16, torch.float32)
-    def test_matches_torch(self, device, dtype, columns):
-        checker = Checker(softmax, lambda x: x.softmax(1), device)
-        checker.check(x=Input((3, columns), dtype), out=Output((3, columns), dtype))
-
-
-instantiate_device_type_tests(TestSoftmax, globals())
+operator = Operator(
+    softmax,
+    lambda x: x.softmax(1),
+    lambda rows, columns, dtype: dict(x=Input((rows, columns), dtype), out=Output((rows, columns), dtype)),
+    # Triton's interpreter takes a millisecond for each row, and computes with NumPy, which has no bfloat16.
+    sizes=dict(rows=4 if torch.cuda.is_available() else [4, 0, 1], columns=1024),
+    dtypes={"cpu": [torch.float32], "cuda": [torch.bfloat16, torch.float16, torch.float32]},
+    errors=[(dict(out=Output((2, 3))), ValueError, "one shape")],
+)
+instantiate_operator_tests([operator], globals())

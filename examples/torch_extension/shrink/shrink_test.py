@@ -1,26 +1,20 @@
 import torch
 from shrink import _library, _pybind, _stable  # noqa: F401 (importing an extension registers its operators)
 
-from devtest import Checker, Input, TestCase, instantiate_device_type_tests, onlyCPU
+from devtest import Input, Operator, instantiate_operator_tests
 
 
-def reference(x, amount):
-    return torch.nn.functional.softshrink(x, amount)
+def declare(name, op):
+    return Operator(
+        op,
+        lambda x, amount: torch.nn.functional.softshrink(x, amount),
+        lambda m, n, dtype: dict(x=Input((m, n), dtype), amount=0.25),
+        sizes=dict(m=32, n=64),
+        dtypes=[torch.float32],
+        name=name,
+    )
 
 
-class TestShrink(TestCase):
-    def check(self, op, device):
-        Checker(op, reference, device).check(x=Input((33, 70), torch.float32), amount=0.25)
-
-    def test_library(self, device):
-        self.check(torch.ops.shrink.library, device)
-
-    def test_stable(self, device):
-        self.check(torch.ops.shrink.stable, device)
-
-    @onlyCPU
-    def test_pybind(self, device):
-        self.check(_pybind.shrink, device)
-
-
-instantiate_device_type_tests(TestShrink, globals())
+registered = [declare("library", torch.ops.shrink.library), declare("stable", torch.ops.shrink.stable)]
+instantiate_operator_tests(registered, globals())
+instantiate_operator_tests([declare("pybind", _pybind.shrink)], globals(), only_for="cpu")

@@ -36,6 +36,13 @@ def test_a_case_for_each_aspect_that_applies_on_each_device_and_dtype(declare, p
     assert not [name for name in on_cpu if "graph" in name or "gradients" in name or name == "test_nan_cpu_int32"]
 
 
+def test_dtypes_by_device(declare, pretend_gpu):
+    pretend_gpu()
+    classes = instantiated(declare(rms_norm, dtypes={"CPU": [torch.float], "cuda": [torch.half]}))
+    assert {name.rpartition("_")[2] for name in cases(classes["TestRmsNormCUDA"])} == {"float16"}
+    assert set(instantiated(declare(rms_norm, dtypes={"cuda": torch.half}))) == {"TestRmsNormCUDA"}
+
+
 def test_a_refusal_is_a_skip_with_its_reason(declare, no_gpu):
     (cls,) = instantiated(declare(lambda x: x * 2 + 0 * x.data_ptr())).values()
     assert run(cls, "test_vmap_cpu_float32").skipped[0][1].startswith("refused: every tensor batched")
