@@ -213,11 +213,6 @@ class TestConv2d(TestCase):
             tensors = conv.tensors(device, torch.float32)
             self.assertEqual(conv.results(*tensors), tuple(torch.zeros_like(tensors[i]) for i in (2, 0, 1)))
 
-    def test_channels_last(self, device):
-        tensors = DILATED.tensors(device, torch.float32)
-        strided = [each.contiguous(memory_format=torch.channels_last) for each in tensors]
-        self.assertEqual(DILATED.results(*strided), DILATED.results(*tensors))
-
     def test_into_lazily_negated_views(self, device):
         x, w, y = DILATED.tensors(device, torch.float32)
         for x_view, y_view in [(torch._neg_view(-x), y), (x, torch._neg_view(y))]:
@@ -258,13 +253,6 @@ class TestConv2d(TestCase):
         for algorithm in ops.conv2d_algorithms(device):
             grad_x = ops.conv2d_backward_data(grad_y, w, conv.x, *conv.options, algorithm)
             self.assertEqual(grad_x[some].cpu(), expected.float(), atol=2e-3)
-
-    def test_opcheck(self, device):
-        conv = CONVS["each_axis_differs"]
-        x, w, y = (each.clone().requires_grad_() for each in conv.tensors(device, torch.float32))
-        calls = {"conv2d": (x, w), "conv2d_backward_data": (y, w, conv.x), "conv2d_backward_filter": (x, y, conv.w)}
-        for name, arguments in calls.items():
-            torch.library.opcheck(getattr(torch.ops.kernels, name).default, (*arguments, *conv.options, None))
 
     def test_errors_name_the_argument(self, device):
         x, w, y = DILATED.tensors(device, torch.float32)

@@ -1,11 +1,11 @@
-"""The math operators against torch, on every device and dtype."""
+"""What is particular to the math operators: their rounding, their special values and their largest sizes."""
 
 import itertools
 import math
 
 import torch
 
-from devtest import TestCase, dtypes, instantiate_device_type_tests, make_tensor, onlyCUDA, parametrize
+from devtest import TestCase, dtypes, instantiate_device_type_tests, make_tensor, parametrize
 from kernels import ops
 
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
@@ -30,33 +30,11 @@ def special_values(device, dtype):
 
 class TestVectors(TestCase):
     @dtypes(*FLOATS)
-    def test_fill_writes_only_its_tensor(self, device, dtype):
-        for size, offset in itertools.product((0, *SIZES), (0, 1, 3)):
-            whole = random(size + 8, device, dtype)
-            expected = whole.clone()
-            expected[offset : offset + size] = 0.1
-            ops.fill(whole[offset : offset + size], 0.1)
-            self.assertEqual(whole, expected, **EXACT)
-
-    @dtypes(*FLOATS)
     def test_fill_rounds_as_a_cast_does(self, device, dtype):
         out = random(3, device, dtype)
         for value in (math.nan, -math.inf, 1e300, 65519, 65520, 3e-8, 2e-8, 1 + 2**-11, 1 + 2**-8, 1 + 3 * 2**-8):
             ops.fill(out, value)
             self.assertEqual(out.cpu(), torch.full((3,), value, dtype=torch.float64).to(dtype), **EXACT)
-
-    @dtypes(*FLOATS)
-    def test_copy_vector(self, device, dtype):
-        for size, offset in itertools.product((0, *SIZES), (0, 1)):
-            x, out = random(size, device, dtype, offset), random(size, device, dtype, 3)
-            ops.copy_vector(x, out)
-            self.assertEqual(out, x, **EXACT)
-
-    @dtypes(*FLOATS)
-    def test_elemwise_max(self, device, dtype):
-        for size, offsets in itertools.product((0, *SIZES), [(0, 0), (1, 1), (0, 3)]):
-            a, b = (random(size, device, dtype, offset) for offset in offsets)
-            self.assertEqual(ops.elemwise_max(a, b), torch.maximum(a, b), **EXACT)
 
     @dtypes(*FLOATS)
     def test_elemwise_max_of_special_values(self, device, dtype):
@@ -117,28 +95,6 @@ class TestVectors(TestCase):
             out[index] = 256 * peak
             self.assertEqual(ops.reduce_max(out).item(), 256 * peak, **EXACT)
 
-    def test_strided_tensors(self, device):
-        x, whole = random((5, 7), device, torch.float32).t(), torch.zeros(7, 10, device=device)
-        out = whole[:, ::2]
-        ops.fill(out, 2)
-        ops.add_striped_batch(x, out, 0, 1)
-        self.assertEqual(out, x + 2)
-        ops.copy_vector(x, out)
-        self.assertEqual(out, x)
-        self.assertEqual(ops.reduce_max(x[::2]), x[::2].max())
-        self.assertEqual(whole[:, 1::2], torch.zeros(7, 5, device=device))
-
-    @onlyCUDA
-    def test_runs_on_the_current_stream(self, device):
-        x, out = torch.zeros(1 << 20, device=device), torch.zeros(1 << 20, device=device)
-        torch.cuda.synchronize()
-        with torch.cuda.stream(torch.cuda.Stream()):
-            # On any other stream, the kernels would overtake the sleep and read zeros.
-            torch.cuda._sleep(100_000_000)
-            x.fill_(3)
-            ops.copy_vector(ops.elemwise_max(x, out), out)
-            self.assertEqual(ops.reduce_min(out).item(), 3)
-
 
 class TestGemm(TestCase):
     @dtypes(*FLOATS)
@@ -171,13 +127,6 @@ class TestGemm(TestCase):
             self.assertEqual(c, torch.full_like(c, k))
             ops.gemm_batched(a * math.nan, a, c, trans_b=True, alpha=0, beta=0.5)
             self.assertEqual(c, torch.full_like(c, k / 2))
-
-    @dtypes(*FLOATS)
-    def test_nan_reaches_its_row_only(self, device, dtype):
-        a, b, c = (torch.zeros(2, 9, 9, device=device, dtype=dtype) for _ in range(3))
-        a[1, 4, 2] = math.nan
-        ops.gemm_batched(a, b, c)
-        self.assertEqual(c, a.double() @ b.double(), exact_dtype=False)
 
     @dtypes(torch.float16, torch.bfloat16)
     def test_sums_in_float32(self, device, dtype):

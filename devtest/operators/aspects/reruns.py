@@ -7,12 +7,13 @@ from devtest.checker.execution.executor import Setup
 from devtest.checker.execution.harness import Harness, Trial
 from devtest.checker.results import Bug, Finding
 from devtest.checker.session import Probe, Session
-from devtest.operators.sizes.choices import describe
+from devtest.operators.sizes import costs
+from devtest.operators.sizes.choices import Sizes, describe
 from devtest.operators.tester import Aspect, Tester
 
 # Enough for several blocks on each multiprocessor of a GPU, or for each thread of a CPU.
 _ELEMENTS_ON_A_GPU, _ELEMENTS_ON_THE_CPU = 2**22, 2**17
-_CALLS_ON_A_GPU, _CALLS_ON_THE_CPU = 100, 20
+_CALLS_ON_A_GPU, _MOST_CALLS_ON_THE_CPU, _LEAST_CALLS = 100, 64, 8
 
 
 def _run(tester: Tester) -> None:
@@ -25,9 +26,17 @@ def _run(tester: Tester) -> None:
         length = max(typical[name], 1) * factor
         if search.is_quick({**typical, name: length}, name) and (grown := search.near(typical, name, length)).ran:
             chosen.append(grown.sizes)
-    probe = Probe("reruns", functools.partial(_probe, _CALLS_ON_THE_CPU if is_cpu else _CALLS_ON_A_GPU))
     for sizes in chosen:
+        calls = _calls_on_the_cpu(tester, sizes) if is_cpu else _CALLS_ON_A_GPU
+        probe = Probe("reruns", functools.partial(_probe, calls))
         tester.attempt(f"many calls at {describe(sizes)}", tester.check_at(sizes, probe))
+
+
+def _calls_on_the_cpu(tester: Tester, sizes: Sizes) -> int:
+    """Fewer, the more each costs."""
+    by_elements = 2**20 // max(tester.sizes.elements(sizes), 1)
+    by_python = 2**21 // max(costs.python_calls(tester.check_at(sizes)), 1)
+    return max(_LEAST_CALLS, min(_MOST_CALLS_ON_THE_CPU, by_elements, by_python))
 
 
 def _probe(calls: int, session: Session) -> None:

@@ -8,5 +8,5 @@ import torch
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
-from testing.suites.operators.real_bugs import gradients, large_sizes, memory, nans, sizes, state, values  # noqa: F401
+from testing.suites.operators.real_bugs import gradients, held_back, large_sizes, memory, nans, sizes, state, values  # noqa: F401
 from testing.suites.operators.real_bugs.registry import REAL_BUGS as REAL_BUGS

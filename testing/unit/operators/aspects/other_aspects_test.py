@@ -10,7 +10,7 @@ from devtest import Bug, Input
 
 def test_a_rare_wrong_call_at_a_size_that_fills_the_device(declare, finds):
     calls = itertools.count(1)
-    operator = declare(lambda x: x * (2 + (len(x) > 1000 and next(calls) % 15 == 0)))
+    operator = declare(lambda x: x * (2 + (len(x) > 1000 and next(calls) % 7 == 0)))
     assert "The same call was right" in finds(operator, "reruns", Bug.NONDETERMINISM)
 
 

@@ -45,6 +45,20 @@ def test_an_operator_inside_a_function_is_found(declare, finds):
     finds(declare(lambda x: op(x) + 0), "registration", Bug.WRONG_REGISTRATION)
 
 
+def test_an_operator_behind_a_function_and_a_class_is_found(declare, finds):
+    op = registered(double, torch.empty_like)
+
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return op(x)
+
+    def public(x):
+        return Double.apply(x)
+
+    finds(declare(lambda x: public(x)), "registration", Bug.WRONG_REGISTRATION)
+
+
 def test_a_schema_that_hides_a_write(declare, finds):
     op = registered(lambda x: x.mul_(2).clone(), torch.empty_like)
     assert "test_schema" in finds(declare(lambda x: op(x.clone())), "registration", Bug.WRONG_REGISTRATION)
@@ -55,4 +69,4 @@ def test_no_fake_is_a_refusal(declare, status):
 
 
 def test_a_plain_function_makes_no_case(declare, status):
-    assert status(declare(double), "registration").startswith("not applicable")
+    assert status(declare(lambda x: torch.nn.functional.relu(double(x))), "registration").startswith("not applicable")
