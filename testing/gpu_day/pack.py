@@ -14,7 +14,7 @@ from testing.gpu_day import run
 
 ROOT = Path(__file__).parents[2]
 # `//...` leaves out manual targets.
-TARGETS = ["//...", "//testing/benchmarks:on_gpu"]
+TARGETS = ["//...", "//testing/suites/sanitizers:findings_test", "//testing/benchmarks:on_gpu"]
 
 
 def write(destination: ResultFile, bundle: Path, commit: str) -> None:
