@@ -19,7 +19,7 @@ from devtest.compare.dense.reading import (
     to_lists,
 )
 from devtest.compare.dense.tiles import Tile, cut_up, extents_of, tiles, whole_of
-from devtest.compare.device.self_check import computes_in, is_shortcoming
+from devtest.compare.device.self_check import can_judge_exactly, computes_in, is_shortcoming
 from devtest.compare.host.shortcuts import passes_quickly
 from devtest.compare.mismatches import Mismatches, Sample
 from devtest.compare.rule import Rule
@@ -56,7 +56,7 @@ def mismatch_mask(actual: torch.Tensor, expected: torch.Tensor, rule: Rule) -> t
         raise ValueError(f"the shapes must match, but are {tuple(actual.shape)} and {tuple(expected.shape)}")
     if not actual.numel():
         return torch.zeros_like(actual, dtype=torch.bool)
-    stays = share_a_device(actual, expected) and computes_in(actual.device, torch.float64)
+    stays = share_a_device(actual, expected) and can_judge_exactly(actual, expected)
     left, right = (torch.atleast_1d(side.detach() if stays else side.detach().cpu()) for side in (actual, expected))
     return scan.mismatch_mask(left, right, rule).view(actual.shape).to(actual.device)
 

@@ -16,9 +16,6 @@ from devtest.compare.mismatches import TIE, WORST, Index, Mismatches, Sample, Sp
 from devtest.compare.patterns import Locator
 from devtest.compare.rule import Number, Rule
 
-# A piece with many mismatches is known by the greatest error in each run of this many elements.
-RUN = 2**11
-
 SampleAt = Callable[[int], Sample]
 
 # An error's grade is its float64 bits, rounded to the width of a tie. Round numbers, which repeat most, lie mid-grade.

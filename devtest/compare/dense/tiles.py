@@ -18,6 +18,8 @@ Order = tuple[int, ...]
 # Where two layouts disagree, a tile takes this many elements in the second's order, then fills up in the first's.
 _CROSSWISE_RUN = 256
 SHORT_ROW = 16
+# A tile with many mismatches is known by the greatest error in each run of this many elements.
+RUN = 2**11
 
 
 @functools.lru_cache(maxsize=256)

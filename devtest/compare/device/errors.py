@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from devtest.compare.dense.reading import to_array
-from devtest.compare.dense.summary import RUN
+from devtest.compare.dense.tiles import RUN
 from devtest.compare.dense.verdicts import EXACT_INTEGERS, Array, near_the_edge, same_values
 from devtest.compare.rule import Rule, excess
 from devtest.tensors.formats import FLOAT_FORMATS

@@ -13,8 +13,7 @@ import struct
 import torch
 
 from devtest.compare.dense.reading import to_array
-from devtest.compare.dense.summary import RUN
-from devtest.compare.dense.tiles import Tile, cut_up, memory_order, whole_of
+from devtest.compare.dense.tiles import RUN, Tile, cut_up, memory_order, whole_of
 from devtest.compare.device.errors import Errors
 from devtest.compare.rule import Rule
 from devtest.tensors.groups import get_all_fp_dtypes

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from devtest.compare.dense.reading import to_array
-from devtest.compare.dense.summary import RUN, Summary, indices_of, sample_of
-from devtest.compare.dense.tiles import Tile, cut_up, unravel, whole_of
+from devtest.compare.dense.summary import Summary, indices_of, sample_of
+from devtest.compare.dense.tiles import RUN, Tile, cut_up, unravel, whole_of
 from devtest.compare.dense.verdicts import Array, judge
 from devtest.compare.device import fused
 from devtest.compare.device.errors import Errors, measure, region_size
-from devtest.compare.device.self_check import computes_in
+from devtest.compare.device.self_check import can_judge_exactly
 from devtest.compare.mismatches import Index, Sample
 from devtest.compare.rule import Number, Rule
 
@@ -24,7 +24,7 @@ _LAUNCHES, _BYTES = 14, 190
 
 def summarize(actual: torch.Tensor, expected: torch.Tensor, regions: Sequence[Tile], summary: Summary) -> list[Tile]:
     """Adds the mismatches of these regions to the summary. Returns the regions that only the host can judge."""
-    if not computes_in(actual.device, torch.float64):
+    if not can_judge_exactly(actual, expected):
         return list(regions)
     rule = summary.rule
     if actual.is_contiguous() and expected.is_contiguous() and fused.is_ready(actual, expected):

@@ -5,6 +5,8 @@ import math
 
 import torch
 
+from devtest.tensors.formats import FLOAT_FORMATS
+
 # No power of two, so that the planted values lie in the ragged end of a kernel's work.
 _SIZE = 1027
 
@@ -12,6 +14,14 @@ _SIZE = 1027
 def is_shortcoming(error: Exception, device: torch.device) -> bool:
     """Whether the device lacks an operator or memory. On CUDA, any other error is one that a kernel under test left."""
     return device.type != "cuda" or isinstance(error, NotImplementedError | torch.OutOfMemoryError)
+
+
+def can_judge_exactly(actual: torch.Tensor, expected: torch.Tensor) -> bool:
+    """Whether their device has float64, and loses none of their values on the way there."""
+    floats = (side.dtype.to_real() for side in (actual, expected) if side.dtype in FLOAT_FORMATS)
+    # A float8 is widened by way of float32.
+    dtypes = {torch.float64, *(dtype if dtype.itemsize > 1 else torch.float32 for dtype in floats)}
+    return all(computes_in(actual.device, dtype) for dtype in dtypes)
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from devtest.compare.dense.buffers import BOOL, Buffers
-from devtest.compare.dense.summary import RUN
+from devtest.compare.dense.tiles import RUN
 from devtest.compare.dense.verdicts import (
     Array,
     are_alike_integers,
@@ -68,11 +68,15 @@ class Measurement:
         """Each excess over its magnitude, and the peaks of those. Ask once, and after `masks`."""
         ratios = self._ratios()
         if np.isnan(peaks := self.peaks_of(ratios)).any():  # zero over zero
-            peaks = self.peaks_of(np.fmax(ratios, 0, ratios))
+            self._zero_nans(ratios)
+            peaks = self.peaks_of(ratios)
         return ratios, peaks
 
     def _ratios(self) -> Array:
         return np.divide(self.past, self._magnitude, self._magnitude)
+
+    def _zero_nans(self, values: Array) -> None:
+        np.fmax(values, 0, values)
 
     def peaks_of(self, values: Array) -> Array:
         return np.maximum.reduceat(values, np.arange(0, len(values), RUN))

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from devtest.compare.dense.summary import RUN, Leaders, SampleAt, Summary, indices_of
-from devtest.compare.dense.tiles import Order, inverse, ravel, tiles, unravel
+from devtest.compare.dense.summary import Leaders, SampleAt, Summary, indices_of
+from devtest.compare.dense.tiles import RUN, Order, inverse, ravel, tiles, unravel
 from devtest.compare.dense.verdicts import Array, same_values
 from devtest.compare.host.screen import Measurement
 from devtest.compare.mismatches import TIE, Index, Sample

@@ -8,8 +8,7 @@ import torch
 
 from devtest.compare.dense.buffers import Buffers
 from devtest.compare.dense.reading import FLOAT16, as_tensor, suits_torch
-from devtest.compare.dense.summary import RUN
-from devtest.compare.dense.tiles import SHORT_ROW, memory_order, padded_like
+from devtest.compare.dense.tiles import RUN, SHORT_ROW, memory_order, padded_like
 from devtest.compare.dense.verdicts import Array
 from devtest.compare.host.screen import Measurement, Screen
 
@@ -81,6 +80,9 @@ class _Threaded(Measurement):
         ratios = torch.from_numpy(self._magnitude)
         torch.div(torch.from_numpy(self.past), ratios, out=ratios)
         return self._magnitude
+
+    def _zero_nans(self, values: Array) -> None:
+        torch.from_numpy(values).nan_to_num_(0, math.inf)
 
     def peaks_of(self, values: Array) -> Array:
         peaks, whole = np.empty(-(-len(values) // RUN), values.dtype), len(values) // RUN

@@ -105,7 +105,7 @@ class TestCompare(TestCase):
         with mock.patch.object(fused, "COMPILE_SECONDS", 0), mock.patch.dict(fused._works):
             for actual, expected in spoiled_pairs(dtype):
                 pair = actual.to(device), expected.to(device)
-                message(*pair)
+                fused.note_saving(*pair, launches=1, size=0)
                 self.assertTrue(fused.is_ready(*pair), "the kernel did not compile, or failed its trial")
                 self.assertEqual(message(*pair), message(actual, expected))
 

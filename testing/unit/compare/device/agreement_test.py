@@ -174,6 +174,14 @@ def test_an_error_that_a_cuda_kernel_left_behind_is_not_swallowed():
     assert self_check.is_shortcoming(torch.OutOfMemoryError(), cuda)
 
 
+def test_a_device_that_flushes_float32_is_not_asked_to_widen_it(monkeypatch):
+    for module in (self_check, screen):
+        monkeypatch.setattr(module, "computes_in", lambda _, dtype: dtype is torch.float64)
+    monkeypatch.setattr(screen, "_tests", screen._tests.__wrapped__)
+    monkeypatch.setattr(errors, "_float64", lambda values: values.half().double())
+    assert engine.find_mismatches(moved(torch.full((5000,), 1e-40)), moved(torch.zeros(5000)), Rule()).count == 5000
+
+
 def refuse(error):
     def broken(*_, **__):
         raise error
