@@ -27,3 +27,9 @@ def cached(name, pins, installer, proof):
     result = processes.run(["bash", "-euc", script, "bash", name, pins, installer, proof], processes.ROOT)
     assert result.returncode == 0, result.stdout
     return Path(result.stdout.splitlines()[-1])
+
+
+def keeping_compiled_files():
+    """A .bazelrc line with which a scratch workspace does not compile torch's headers again on every run."""
+    result = processes.run(["bash", "-euc", 'source tools/private/bootstrap.sh; echo "$CACHE"'], processes.ROOT)
+    return f'build --disk_cache="{result.stdout.strip()}/compiled-by-tests"\ntest --nocache_test_results\n'

@@ -50,6 +50,8 @@ def symbols_of(library: str, nm: str) -> list[Symbol]:
 
 
 def likely_cause(name: str, has_cuda: bool) -> str:
+    if _TORCH.match(name) and _GPU.search(name) and not has_cuda:
+        return "It is in torch's CUDA libraries. Use it under #ifdef WITH_CUDA, or move its file to cuda_srcs."
     if _TORCH.match(name):
         return (
             "torch declares it, but does not export it. Use a public function, and check that no -D flag "
