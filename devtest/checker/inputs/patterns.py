@@ -293,7 +293,7 @@ def with_small_states(inputs: Iterable[str], factors: Mapping[str, float]) -> Pa
     return Pattern(
         f"values of {' and '.join(factors)} as small as the update",
         by_input=dict.fromkeys(inputs, ORDINARY)
-        | {name: dataclasses.replace(ORDINARY, floats=functools.partial(shrunk, x)) for name, x in factors.items()},
+        | {name: Pattern("shrunk values", functools.partial(shrunk, x)) for name, x in factors.items()},
         measures_precision=True,
         hint="Look at the size of the update, which rounding hides beside larger values.",
     )

@@ -74,9 +74,9 @@ class FloatComparison:
         self._sizes = sizes_of(self._expected, actual.dtype)
         self._sample = slice(len(output.sample))
         self.spread: Spread | None = None
-        self.steady: Sums | None = None
+        self.steady: dict[str, Sums] = {}
+        """By what the factor would scale."""
         self.uniform_factor = 0.0
-        self.is_update = before is not None
         self.shares_a_breakdown = False
         """Whether many elements are far off, just as the reference's are in the working precision."""
         self.is_blind = False
@@ -146,14 +146,16 @@ class FloatComparison:
         own_differences = nothing
         if own is not None and sizes.own_errors is not None:
             own_differences = (own[sample] - stored).where(sizes.own_errors[sample] > 0, 0)
-        targets = (expected if self._before is None else expected - self._before).where(self._sizes[sample] > 0, 0)
+        targets = expected.where(self._sizes[sample] > 0, 0)
         slopes = nothing if sizes.slopes is None else sizes.slopes[sample]
         least = max(model.scale, model.smallest_normal, model.floor / unit)
-        if model.is_elementwise and self._before is None:
+        if model.is_elementwise:
             self.uniform_factor = uniform_factor(targets, differences / unit, own_differences / unit)
-        self.steady = sums_of(
-            targets, differences / unit, own_differences / unit, slopes, self._sizes[sample].clamp_min(least)
-        )
+        scaled, name = {self._output.name: targets}, self._output.name
+        if self._before is not None:
+            scaled[f"the change of {name}"] = (targets - self._before).where(targets != 0, 0)
+        rest = differences / unit, own_differences / unit, slopes, self._sizes[sample].clamp_min(least)
+        self.steady = {what: sums_of(values, *rest) for what, values in scaled.items()}
 
     def _with_own(
         self, model: ErrorModel, sizes: Sizes, own: torch.Tensor, reruns: Reruns

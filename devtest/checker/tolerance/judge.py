@@ -206,7 +206,7 @@ class Judge:
             if own is not None and (own.dtype not in FLOAT_FORMATS or roundoff(own.dtype) > precision.intermediate):
                 own = None
             found = floats.mismatch(self._fitter.measured(model, name, reruns), reruns, own)
-            is_suspect = floats.steady and floats.steady.is_suspect and reruns.nudges < _NUDGES_FOR_WEIGHTS
+            is_suspect = any(sums.is_suspect for sums in floats.steady.values()) and reruns.nudges < _NUDGES_FOR_WEIGHTS
             if not (found or is_suspect or (floats.spread and floats.spread.ratio > 1)) or _is_settled(found, reruns):
                 break
         return floats, found

@@ -59,8 +59,8 @@ def without_open_elements(output: JudgedOutput, planted: Planted, reruns: Reruns
         room = 0 if is_integral(output.actual.dtype) else 2**-3
         usual = float(others[0].abs().nan_to_num(0, 0).mean())
         is_open = expected.isnan() & ~depends & ((actual - others[0]).abs() <= room * (others[0].abs() + usual))
-        if name.endswith(GRAD):  # which branch a NaN takes
-            is_open |= depends & ~expected.isnan()
+        if name.endswith(GRAD):  # which branch a NaN takes, and how far it spreads on the way back
+            is_open |= actual.isnan() | (depends & ~expected.isnan())
     return dataclasses.replace(
         output,
         defined=~is_open.view(-1) if output.defined is None else output.defined & ~is_open.view(-1),

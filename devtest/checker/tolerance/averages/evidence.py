@@ -24,7 +24,7 @@ class Evidence:
         self._is_partly_fixed = not (self._can_redraw and all(map(varies, floats)))
         # By the draw's number, since one draw may be run many times.
         self._spreads: dict[int, Spread] = {}
-        self._sums: dict[int, Sums] = {}
+        self._sums: dict[str, dict[int, Sums]] = {}
         self._breakdowns: dict[int, bool] = {}
 
     def add(self, draw: Draw, floats: FloatComparison, model: ErrorModel) -> Mismatch | None:
@@ -44,7 +44,8 @@ class Evidence:
         ):
             return True
         breaks_often = sum(self._breakdowns.values()) > len(self._breakdowns) / 2
-        return breaks_often or self._steady_error().is_doubtful(is_cheap) or self.bias.is_doubtful
+        may_be_scaled = any(self._steady_error(what).is_doubtful(is_cheap) for what in self._sums)
+        return breaks_often or may_be_scaled or self.bias.is_doubtful
 
     def _lasting_breakdown(self, draw: Draw, floats: FloatComparison, model: ErrorModel) -> Mismatch | None:
         """One unlucky rounding may spoil a large share of few outputs. A faulty method does so in most draws."""
@@ -57,19 +58,21 @@ class Evidence:
         text = f"{found.text}\nThe reference too does this in the working precision."
         return Mismatch(self._name, text, is_slight=True)
 
-    def _steady_error(self) -> SteadyError:
-        return SteadyError(self._sums.values(), self._can_redraw, self._is_partly_fixed, self._name.endswith(GRAD))
+    def _steady_error(self, what: str) -> SteadyError:
+        draws = self._sums[what].values()
+        return SteadyError(draws, self._can_redraw, self._is_partly_fixed, self._name.endswith(GRAD))
 
     def _wrong_factor(self, draw: Draw, floats: FloatComparison, model: ErrorModel) -> Mismatch | None:
-        if floats.steady is None:
+        factors = {self._name: floats.uniform_factor} if floats.uniform_factor else {}
+        for what, sums in floats.steady.items():
+            self._sums.setdefault(what, {})[draw.number] = sums
+            if (steady := self._steady_error(what)).is_damning:
+                factors[what] = steady.factor
+        if not factors:
             return None
-        self._sums[draw.number] = floats.steady
-        steady = self._steady_error()
-        if not (share := (steady.factor if steady.is_damning else floats.uniform_factor) * model.precision.operand):
-            return None
-        what = f"the change of {self._name}" if floats.is_update else self._name
-        text = f"On average {what} is {abs(share):.1%} too {'large' if share > 0 else 'small'}."
-        return Mismatch(self._name, text, is_slight=True)
+        what, factor = factors.popitem()
+        share, way = abs(factor) * model.precision.operand, "large" if factor > 0 else "small"
+        return Mismatch(self._name, f"On average {what} is {share:.1%} too {way}.", is_slight=True)
 
     def _too_spread(self, draw: Draw, spread: Spread | None) -> Mismatch | None:
         if spread is None:

@@ -97,3 +97,12 @@ def test_adam_passes_and_needs_its_bias_correction(dtype):
     assert check().probes
     with pytest.raises(CheckFailure):
         check(correction=1)
+
+
+@SEEDS
+def test_a_step_that_does_nothing_fails_on_bounded_values_and_on_a_decay(seed):
+    with pytest.raises(CheckFailure):
+        checker = Checker(lambda p, g: None, lambda p, g: p - 1e-4 * g, seed=seed)
+        checker.check(p=InOut(30, BF16, low=-1, high=1), g=Input(30, BF16))
+    with pytest.raises(CheckFailure, match=r"p is 1\.\d% too large"):
+        Checker(lambda p: None, lambda p: 0.99 * p, seed=seed).check(p=InOut(300, BF16))
