@@ -21,6 +21,7 @@ FILES = {
         torch_extension(name = "_undefined", srcs = ["undefined.cc"])
         torch_extension(name = "_misnamed", srcs = ["misnamed.cc"])
         torch_extension(name = "_too_new", srcs = ["misnamed.cc"], stable_abi = "2.99")
+        torch_extension(name = "_unstable", srcs = ["unstable.cc"], stable_abi = "2.11")
         torch_extension(name = "_marked", srcs = ["marked.cc"])
     """,
     "more/halves.cc": """
@@ -48,6 +49,7 @@ FILES = {
         long use() { return launch(1) + at::private_function() + c10::cuda::device_count() + cublasSgemm_v2(); }
     """,
     "more/misnamed.cc": 'extern "C" void* PyInit__C() { return nullptr; }\n',
+    "more/unstable.cc": "namespace at { int get_num_threads(); }\nint use() { return at::get_num_threads(); }\n",
     "more/marked.cc": '#include <marker.h>\nextern "C" int marked() { return __cplusplus / 100 * 10 + kMarker; }\n',
     "hub/BUILD.bazel": """
         load("@rules_python//python:defs.bzl", "py_library")
@@ -124,7 +126,8 @@ def test_another_version_is_refused_unless_the_abi_is_stable(workspace):
 
 
 def test_what_could_not_be_imported_is_not_built(workspace):
-    output = workspace.bazel("build", "--keep_going", "//more:_undefined", "//more:_misnamed", "//more:_too_new").stdout
+    targets = [f"//more:_{name}" for name in ("undefined", "misnamed", "too_new", "unstable")]
+    output = workspace.bazel("build", "--keep_going", *targets).stdout
     assert "//more:_undefined uses 4 undefined symbols" in output
     assert "  at::private_function()\ntorch declares it, but does not export it" in output
     assert "  c10::cuda::device_count()\nIt is in torch's CUDA libraries. Use it under #ifdef WITH_CUDA" in output
@@ -132,6 +135,7 @@ def test_what_could_not_be_imported_is_not_built(workspace):
     assert "  launch(long)\nNo file of srcs or deps defines it" in output
     assert "defines the Python module _C, so it cannot be imported as _misnamed" in output
     assert "stable_abi is 2.99, which is later than torch" in output
+    assert "sets stable_abi, but uses at::get_num_threads()" in output
 
 
 @pytest.mark.skipif(bool(torch.version.cuda), reason="it is about a CPU build of torch")

@@ -115,14 +115,20 @@ def main() -> None:
         )
 
     used = [each for each in symbols if not each.is_defined]
+    # The stable ABI is all C.
+    unstable = [each.name for each in used if _TORCH.match(each.name) and each.mangled.startswith("_Z")]
+    if given.stable_abi and unstable:
+        sys.exit(
+            f"devtest: {given.label} sets stable_abi, but uses {unstable[0]}, which is outside torch's stable ABI. "
+            "Look for it in deps, or remove stable_abi."
+        )
     uses_python = any(_PYTHON.match(each.name) for each in used)
     facts = {
         "has_module_init": bool(inits),
         "needs_cuda_stand_ins": bool(excused),
         "python": python_release(given.patchlevel) if uses_python and given.patchlevel else None,
         "torch": given.stable_abi or given.torch_version,
-        # The stable ABI is all C.
-        "is_stable": not any(_TORCH.match(each.name) and each.mangled.startswith("_Z") for each in used),
+        "is_stable": not unstable,
     }
     given.module.write_text(given.loader.read_text().replace("_BUILT: dict[str, Any] = {}", f"_BUILT = {facts!r}"))
     stand_ins = [_STAND_IN.format(index, each.mangled) for index, each in enumerate(excused)]
