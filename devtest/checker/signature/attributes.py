@@ -3,7 +3,7 @@
 import contextlib
 import enum
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch
 
 from devtest.checker.signature.trees import Slot, filled
 from devtest.checker.specs import TensorSpec
+from devtest.settings import UsageError
 
 _TORCHS_OWN = set(vars(torch.nn.Module()))
 
@@ -53,7 +54,19 @@ def pair_tensors(ours: Mapping[str, torch.Tensor], theirs: Mapping[str, torch.Te
             free = (our for our in ours if our not in pairs.values() and ours[our].shape == theirs[their].shape)
             if match := next((our for our in free if matches(our, their)), None):
                 pairs[their] = match
+    our_rest, their_rest = _other_parameters(ours, pairs.values()), _other_parameters(theirs, pairs)
+    if our_rest and their_rest:
+        raise UsageError(
+            f"the operator has the parameters {our_rest}, but the reference has {their_rest}. "
+            "Give them the same shapes, or write the reference as a function that reads the operator's."
+        )
     return pairs
+
+
+def _other_parameters(tensors: Mapping[str, torch.Tensor], paired: Iterable[str]) -> str:
+    taken = {id(tensors[name]) for name in paired}
+    rest = {name: x for name, x in tensors.items() if isinstance(x, torch.nn.Parameter) and id(x) not in taken}
+    return ", ".join(f"{name} {tuple(x.shape)}" for name, x in rest.items())
 
 
 def _are_equal(one: torch.Tensor, other: torch.Tensor) -> bool:

@@ -106,6 +106,11 @@ def test_a_buffer_that_only_the_operator_updates_fails():
         Checker(module, lambda x: F.batch_norm(x, None, None, training=True)).check(X)
 
 
+def test_parameters_of_other_shapes_are_a_mistake():
+    with pytest.raises(UsageError, match=r"parameters weight \(3, 8\), but the reference has weight \(3, 9\)"):
+        Checker(nn.Linear(8, 3), nn.Linear(9, 3)).check(X)
+
+
 def test_a_lazy_module_must_have_been_called():
     with pytest.raises(UsageError, match="weight has no shape yet"):
         Checker(nn.LazyLinear(3), nn.Linear(8, 3)).check(X)
