@@ -89,7 +89,8 @@ def _record(call: Call, trial: Trial, seed: int) -> dict[str, Any]:
 
 def _entry(value: Any, data: torch.Tensor | None) -> dict[str, Any]:
     if isinstance(value, Given):
-        return {"kind": "Given", "data": data, "requires_grad": value.requires_grad}
+        is_on_cpu = value.device is not None and value.device.type == "cpu"
+        return {"kind": "Given", "data": data, "requires_grad": value.requires_grad, "on_cpu": is_on_cpu}
     if isinstance(value, Input):
         fields = {name: getattr(value, name) for name in ("requires_grad", "layouts", "defined", "overwritten_in")}
         return {"kind": "InOut" if isinstance(value, InOut) else "Input", "data": data, **fields}
@@ -167,7 +168,8 @@ def _rebuilt(argument: str, tree: Any, entries: dict[str, dict[str, Any]]) -> An
 def _argument(argument: str, /, kind: str, **fields: Any) -> Any:
     match kind:
         case "Given":
-            return fields["data"].requires_grad_(fields["requires_grad"])
+            tensor = fields["data"].requires_grad_(fields["requires_grad"])
+            return tensor if fields["on_cpu"] else Given.copy_of(tensor, stays_on_its_device=False)
         case "Input" | "InOut":
             return (Input if kind == "Input" else InOut).of(fields.pop("data"), **fields)
         case "Output":

@@ -126,7 +126,7 @@ class Executor:
         self.first_results: dict[str, tuple[torch.Tensor, torch.Tensor]] | None = None
         """Each tensor that the first run made, and a copy of it."""
         self.resizes = False
-        """Whether the operator grows a tensor that it has allocated, which then can have no guard bands."""
+        """Whether the operator grows a tensor of its own in a way that guard bands do not allow."""
 
     def _allocate(self, name: str, setup: Setup) -> Guarded:
         spec = self._call.specs[name]

@@ -135,7 +135,8 @@ class ResultRules:
         # A reference that always works in float64, as with numpy, tells only the kind of number.
         if is_integral(expected.dtype) or dtype.is_complex != expected.is_complex():
             return f"the reference gives {dtype_name(expected.dtype)}."
-        bits = [FLOAT_FORMATS[each].fraction_bits for each in self._floats or [torch.bfloat16]]
+        longer = [each for each in self._floats if each.itemsize > 1]
+        bits = [FLOAT_FORMATS[each].fraction_bits for each in longer or self._floats or [torch.bfloat16]]
         if dtype in FLOAT_FORMATS and FLOAT_FORMATS[dtype].fraction_bits < min(bits):
             return "the inputs have more digits."
         return None

@@ -1,17 +1,18 @@
 """Guard bands and poison for the tensors that the operator allocates itself.
 
-`empty_like`, `zeros`, `clone` and the rest all come down to two of torch's operators, from Python or from C++. Those
-two get a kernel under a dispatch key that is on only during the call. A dispatch mode would see them too, but under
+`empty_like`, `zeros`, `clone` and the rest all come down to three of torch's operators, from Python or from C++. Those
+get a kernel under a dispatch key that is on only during the call. A dispatch mode would see them too, but under
 one `torch.compile` runs eagerly and many of torch's operators take another path, so other code would be checked.
 """
 
 import contextlib
 import functools
 import inspect
+import math
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +34,7 @@ _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 # Poison would touch every page of a reserve that the operator may barely use.
 _LARGEST = 2**30
 _MOST_HELD_BYTES = 2**28
+_banded: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 _by_thread: dict[int, Callable[[torch.Tensor], None]] = {}
 
 
@@ -46,18 +48,25 @@ def _dispatch_key() -> tuple[Any, list[torch.library.Library]]:
     def allocate(operator: Callable[..., torch.Tensor], *args: Any, **kwargs: Any) -> torch.Tensor:
         with torch._C._ExcludeDispatchKeyGuard(keys), torch._C.DisableTorchFunction():
             tensor = operator(*args, **kwargs)
-            if can_be_guarded(tensor) and not kwargs.get("pin_memory") and not _is_recorded(tensor.device):
-                # A backward pass on a GPU runs on a thread of autograd's.
-                guard = _by_thread.get(threading.get_ident()) or next(reversed(_by_thread.values()), None)
-                with torch._C._DisableTorchDispatch():
-                    if guard:
-                        guard(tensor)
+            if not kwargs.get("pin_memory"):
+                _hand_over(tensor)
+        return tensor
+
+    def resize(tensor: torch.Tensor, size: Sequence[int], **kwargs: Any) -> torch.Tensor:
+        with torch._C._ExcludeDispatchKeyGuard(keys), torch._C.DisableTorchFunction():
+            outgrown = _outgrown_storage(tensor, math.prod(size)) if _is_plain(tensor) else None
+            if outgrown is None:
+                return torch.ops.aten.resize_.default(tensor, size, **kwargs)
+            torch.ops.aten.resize_.default(tensor.set_(), size, **kwargs)
+            _hand_over(tensor)
+            tensor.untyped_storage()[: outgrown.nbytes()].copy_(outgrown)
         return tensor
 
     others, aten = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
     others.fallback(torch.library.fallthrough_kernel, _KEY_NAME)
     for operator in (torch.ops.aten.empty.memory_format, torch.ops.aten.empty_strided.default):
         aten.impl(operator, functools.partial(allocate, operator), _KEY_NAME)
+    aten.impl(torch.ops.aten.resize_.default, resize, _KEY_NAME)
     # Higher-order operators, such as flex_attention, dispatch in Python and keep lists of their own.
     torch._ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(key)
     for higher in torch._ops._higher_order_ops.values():
@@ -65,11 +74,27 @@ def _dispatch_key() -> tuple[Any, list[torch.library.Library]]:
     return key, [others, aten]
 
 
-def _is_recorded(device: torch.device) -> bool:
-    """Whether a transform, a tracer or a graph would take our work for the operator's."""
+def _is_plain(tensor: torch.Tensor) -> bool:
+    """False where a transform, a tracer or a graph would take our work for the operator's."""
     if torch._C._are_functorch_transforms_active() or torch.compiler.is_compiling() or torch._C._is_tracing():
-        return True
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+        return False
+    return can_be_guarded(tensor) and not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def _outgrown_storage(tensor: torch.Tensor, count: int) -> torch.UntypedStorage | None:
+    """Its storage, if that is too small and we may replace it: it is empty or between bands, and has no other user."""
+    storage = tensor.untyped_storage()
+    is_small = not tensor.storage_offset() and count * tensor.itemsize > storage.nbytes()
+    is_alone = torch._C._storage_Use_Count(storage._cdata) <= 2  # the tensor, and this object
+    return storage if is_small and is_alone and (storage in _banded or not storage.nbytes()) else None
+
+
+def _hand_over(tensor: torch.Tensor) -> None:
+    # A backward pass on a GPU runs on a thread of autograd's.
+    guard = _by_thread.get(threading.get_ident()) or next(reversed(_by_thread.values()), None)
+    if guard and _is_plain(tensor):
+        with torch._C._DisableTorchDispatch():
+            guard(tensor)
 
 
 def _caller() -> str:
@@ -131,7 +156,7 @@ class Allocations:
 
     def _guard(self, poison: Poison, tensor: torch.Tensor) -> None:
         size = tensor.untyped_storage().nbytes()
-        # One with no elements is there to be resized.
+        # One with no elements gets its turn when it is resized.
         if tensor.device != self._device or not 0 < size <= _LARGEST:
             return
         inside, around = poison(tensor.dtype, self._count)
@@ -147,6 +172,7 @@ class Allocations:
         # A storage of its own, so that it starts at offset 0 as every new tensor does.
         storage = cells.untyped_storage()[band : band + size]
         tensor.set_(storage, 0, tensor.shape, tensor.stride())
+        _banded.add(storage)
         if inside != around:
             bits_of(tensor).fill_(inside)
         self._new_bytes += cells.nbytes

@@ -53,7 +53,9 @@ def poison_bits(spec: TensorSpec, fill: Fill, salt: int) -> int:
 
 @functools.cache
 def allocation_bits(dtype: torch.dtype, fill: Fill, salt: int) -> int:
-    """For a tensor that the operator allocates."""
+    """For a tensor that the operator allocates. Its bytes may be MX scales."""
+    if fill is Fill.NAN and dtype in (torch.uint8, torch.int8):
+        fill = Fill.ONES
     return poison_bits(Output((), dtype), fill, salt)
 
 

@@ -9,6 +9,7 @@ from devtest.checker import diagnosis
 from devtest.checker.call import are_small
 from devtest.checker.execution.executor import Setup
 from devtest.checker.execution.harness import Harness, Trial
+from devtest.checker.inputs.sampling import holds_zero
 from devtest.checker.memory.layouts import AS_GIVEN, CONTIGUOUS, MISALIGNED, UNUSUAL
 from devtest.checker.memory.poison import Fill
 from devtest.checker.results import Bug, Finding, Refusal
@@ -79,7 +80,12 @@ def _try(session: Session, layouts: Mapping[str, str]) -> None:
 
 def _objects_to_values(harness: Harness, trial: Trial) -> bool:
     """A refusal depends on the layout alone. A check of the operator's own result passes once all memory is zero."""
-    zeros = {name: x if is_integral(x.dtype) else torch.zeros_like(x) for name, x in trial.draw.inputs.items()}
+    inputs = trial.draw.inputs
+    # Integers that are all zero may be a mask or a count that skips the work, and the refusal with it.
+    cleared = [name for name, x in inputs.items() if not is_integral(x.dtype)] or [
+        name for name, spec in harness.call.inputs.items() if spec.is_free and holds_zero(spec)
+    ]
+    zeros = {name: torch.zeros_like(x) if name in cleared else x for name, x in inputs.items()}
     return harness.executor.run(zeros, dataclasses.replace(trial.setup, fill=Fill.ZERO), "all zeros").error is None
 
 

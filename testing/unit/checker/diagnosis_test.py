@@ -66,6 +66,20 @@ def test_a_failed_comparison_inside_the_operator_is_no_refusal():
     assert "This is no refusal" in str(failure) and not failure.is_refusal
 
 
+def test_a_reduction_of_nothing_is_judged_on_something():
+    assert failure_of(lambda x: 3 * x.sum(), torch.sum, Input(0)).kind is Bug.WRONG_RESULT
+    assert Checker(lambda x: x.new_ones(()), torch.prod).check(Input(0)).skipped
+
+
+def test_a_failed_check_of_integers_is_no_refusal():
+    def op(x):
+        if not torch.equal(out := x.as_strided((9,), (1,)).clone(), x):
+            raise RuntimeError("wrong")
+        return out
+
+    assert failure_of(op, torch.clone, Input(9, torch.int32)).kind is Bug.EXCEPTION
+
+
 def test_wrong_elements_are_placed_as_assert_close_places_them():
     def op(x):
         return x.index_fill(1, torch.arange(3, 64, 8), 0)
@@ -89,7 +103,7 @@ def test_only_an_error_that_values_may_cause_gets_the_hint_on_valid_inputs(refer
     ids=["writes_nothing", "clears", "raises"],
 )
 def test_an_operator_that_knows_that_its_input_is_empty_passes(op):
-    assert "no output has an element" in Checker(op, lambda x: 2 * x).check(Input((0, 7)), Output((0, 7))).skipped[-1]
+    assert "there are no elements" in Checker(op, lambda x: 2 * x).check(Input((0, 7)), Output((0, 7))).skipped[-1]
 
 
 @pytest.mark.parametrize(

@@ -114,6 +114,16 @@ def reads_an_mx_scale_for_padding_of_zeros(broken):
     return op
 
 
+@twins(Bug.UNWRITTEN_OUTPUT, row_sums, X)
+def leaves_the_padding_of_its_mx_scales_unwritten(broken):
+    def op(x):
+        scales = (x.new_empty if broken else x.new_zeros)(32, dtype=torch.uint8)
+        scales[:25] = 127
+        return (F.pad(x, (0, 7)) * scales.view(torch.float8_e8m0fnu).float()).sum(1)
+
+    return op
+
+
 _USED = torch.arange(25) < torch.arange(1, 34)[:, None]
 
 

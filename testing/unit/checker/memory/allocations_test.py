@@ -29,6 +29,8 @@ def failure_of(op, **options):
         lambda x: x.new_full((5, 7), 1),
         lambda x: torch.empty_strided((5, 7), (1, 5)),
         lambda x: x.double().float(),
+        lambda x: x.new_empty(0).resize_(5, 7),
+        lambda x: x.new_empty(3).resize_(5, 7),
         lambda x: torch.nn.functional.pad(x[1:], (0, 0, 0, 1)),  # allocates from C++
     ],
 )
@@ -93,9 +95,18 @@ def test_a_higher_order_operator_runs():
     assert Checker(torch.vmap(Negate.apply), torch.neg).check(X).probes
 
 
-def test_an_operator_that_resizes_keeps_the_poison():
+def test_a_tensor_that_grows_keeps_its_values():
+    def op(x):
+        out = x[0].clone().neg_().resize_(5, 7)
+        out[1:] = -x[1:]
+        return out
+
+    assert not Checker(op, torch.neg).check(X).skipped
+
+
+def test_an_operator_that_resizes_a_view_keeps_the_poison():
     def op(x, rows=5):
-        x.new_empty(1).resize_(9)
+        x.new_empty(1, 1)[0].resize_(9)
         out = torch.empty_like(x)
         out[:rows] = -x[:rows]
         return out
