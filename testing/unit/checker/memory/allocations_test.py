@@ -1,4 +1,5 @@
 import ctypes
+import warnings
 import weakref
 
 import pytest
@@ -84,6 +85,23 @@ def test_the_operator_sees_ordinary_tensors_and_no_mode():
 
     assert not Checker(op, torch.neg).check(X).skipped
     assert torch.empty(3).untyped_storage().resizable()
+
+
+def test_dynamo_compiles_the_operator_and_not_the_guards():
+    traced = []
+
+    def op(x):
+        out = x.new_empty(0).resize_(5, 7)  # a graph break
+        return out.copy_(-x)
+
+    def backend(graph, _):
+        traced.extend(node.meta.get("stack_trace") or "" for node in graph.graph.nodes)
+        return graph
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", message="Dynamo does not know")
+        assert Checker(torch.compile(op, backend=backend), torch.neg, probes=[]).check(X).probes
+    assert "out.copy_(-x)" in "".join(traced) and "devtest/checker" not in "".join(traced)
 
 
 def test_a_higher_order_operator_runs():
