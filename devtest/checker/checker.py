@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -151,10 +152,16 @@ class Checker:
         check = self.prepare({POSITIONAL: args} | kwargs)
         check.run()
         harness = Harness(check.call, check.options, check.seed)
+
+        def timer() -> float:
+            devices.synchronize(check.call.device)
+            return time.perf_counter()
+
         with harness.call.bound(harness.executor.tensors(harness.first.inputs)) as (by_position, keywords):
             return Timer(
                 "op(*args, **kwargs)",
                 globals={"op": self._op, "args": by_position, "kwargs": keywords},
+                timer=timer,
                 label=check.name,
                 sub_label=describe(check.call),
                 description=str(check.call.device),

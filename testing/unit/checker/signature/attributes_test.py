@@ -4,7 +4,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch.utils.checkpoint import checkpoint
 
 from devtest import Bug, Checker, CheckFailure, Input, UsageError
 from devtest.checker.signature.attributes import pair_tensors
@@ -35,6 +34,21 @@ class Scale(nn.Module):
         return x * self.through(self.weight)
 
 
+class Recompute(torch.autograd.Function):
+    """As in checkpointing, its backward pass fills the parameters' `.grad` itself."""
+
+    @staticmethod
+    def forward(ctx, module, x):
+        ctx.module, ctx.x = module, x.detach().requires_grad_()
+        return module(x)
+
+    @staticmethod
+    def backward(ctx, grad):
+        with torch.enable_grad():
+            ctx.module(ctx.x).backward(grad)
+        return None, ctx.x.grad
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
@@ -59,7 +73,7 @@ def test_torchs_modules_pass_and_are_left_as_they_were(name):
         (lambda m: Checker(m.forward, lambda x: x * m.weight).check(x=X), "weight"),
         (lambda m: Checker(lambda layer, x: layer(x), lambda layer, x: x * layer.weight).check(m, X), "layer.weight"),
         (
-            lambda m: Checker(lambda m, x: checkpoint(m, x, use_reentrant=True), lambda m, x: x * m.weight).check(m, X),
+            lambda m: Checker(lambda m, x: Recompute.apply(m, x), lambda m, x: x * m.weight).check(m, X),
             "m.weight",
         ),
     ],
