@@ -118,6 +118,9 @@ STORAGES = {
 def test_windows_of_entries_add_up(monkeypatch, left, right, region):
     monkeypatch.setattr(sparse, "COPIED_REGION", region)
     monkeypatch.setattr(sparse_entries, "PART", 11)
+    if region == 7:  # the keys go to a file
+        monkeypatch.setattr(sparse_entries, "_KEPT_KEYS", 0)
+        monkeypatch.setattr(sparse_entries, "_PAGE", 2)
     expected = torch.arange(1.0, 73).view(3, 4, 6)
     expected[:, :2, :3] = 0
     actual = expected.roll(2, 1) * 2
