@@ -6,6 +6,8 @@ so that the command line and the pytest plugin start without torch.
 
 import ast
 import importlib
+import os
+import sys
 
 from devtest import this_process
 
@@ -31,3 +33,7 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+if "XML_OUTPUT_FILE" in os.environ or any("xml_output_file" in word for word in sys.argv):
+    importlib.import_module("devtest.runner.main").remove_old_xml_of_script()

@@ -30,6 +30,7 @@ from devtest.cases.decorators.overrides import expectedFailureCUDA as expectedFa
 from devtest.cases.decorators.overrides import expectedFailureMeta as expectedFailureMeta
 from devtest.cases.decorators.overrides import isolated as isolated
 from devtest.cases.decorators.overrides import precisionOverride as precisionOverride
+from devtest.cases.decorators.overrides import ranks as ranks
 from devtest.cases.decorators.overrides import skipCUDAMemoryLeakCheckIf as skipCUDAMemoryLeakCheckIf
 from devtest.cases.decorators.overrides import skipCUDANonDefaultStreamIf as skipCUDANonDefaultStreamIf
 from devtest.cases.decorators.overrides import toleranceOverride as toleranceOverride

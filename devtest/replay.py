@@ -4,31 +4,41 @@ import os
 import re
 import shlex
 import sys
+import urllib.parse
 
 from devtest import settings, this_process
 
 
 def exact_filter(name: str) -> str:
-    """The filter that selects the case of this name."""
-    return "=" + re.sub(r"""[\s,'"]""", "?", name)
+    """The filter that selects the case of this name and no other."""
+    return "=" + re.sub(r"""[\s,'"*?%]|:(?=:)|^=""", lambda match: urllib.parse.quote(match[0]), name)
 
 
-def command(case: str | None = None, file: str | None = None) -> str:
-    """A shell command that reruns one case (by default, the running one) with this run's seed."""
+def command(case: str | None = None, file: str | None = None, seed: int | None = None) -> str:
+    """A shell command that reruns one case (by default, the running one) with this run's seed and flags."""
     current = settings.current()
-    pattern = exact_filter(case or this_process.running_case or "*")
-    variables = [f"DEVTEST_SEED={current.seed}", *["DEVTEST_SLOW=1"] * current.slow]
+    name = case or (this_process.case and this_process.case.name)
+    variables = [f"DEVTEST_SEED={current.seed if seed is None else seed}"]
+    if current.slow:
+        variables.append("DEVTEST_SLOW=1")
+    test_args = [f"--test_arg={flag}" for flag in current.file_flags]
     if current.target and current.target.label:
-        words = ["bazel", "test", current.target.label, *["--config=cuda"] * (current.target.device == "cuda")]
-        return shlex.join([*words, f"--test_filter={pattern}", *(f"--test_env={v}" for v in variables)])
+        words = ["bazel", "test", current.target.label]
+        if current.target.device == "cuda":
+            words.append("--config=cuda")
+        words.append(f"--test_filter={exact_filter(name) if name else '*'}")
+        return shlex.join([*words, *(f"--test_env={each}" for each in variables), *test_args])
     if current.devices:
         variables.append(f"DEVTEST_DEVICES={','.join(current.devices)}")
-    if node := os.environ.get("PYTEST_CURRENT_TEST"):
-        return shlex.join(["env", *variables, "pytest", node.rpartition(" (")[0]])
-    module = getattr(sys.modules["__main__"].__spec__, "name", "").removesuffix(".__main__")
-    if module == "unittest":
-        return shlex.join(["env", *variables, "python", "-m", module, *sys.argv[1:], "-k", f"*{pattern[1:]}"])
-    start = ["-m", module] if module else [file or sys.argv[0]]
-    if module == "devtest.runner":
-        start += [file] if file else [word for word in sys.argv[1:] if word.endswith(".py")]
-    return shlex.join(["env", *variables, "python", *start, *[pattern[1:]] * (pattern != "=*")])
+    if not (request := this_process.runner.request) and (node := os.environ.get("PYTEST_CURRENT_TEST")):
+        return shlex.join(["env", *variables, "pytest", re.sub(r"(\[seed=-?\d+\])? \(\w+\)$", "", node), *test_args])
+    module = getattr(vars(sys.modules["__main__"]).get("__spec__"), "name", "").removesuffix(".__main__")
+    if request and not request.script:
+        start = ["-m", "devtest.runner", *([file] if file else request.files)]
+    elif module == "unittest":
+        pattern = re.sub(r"[*?[]", r"[\g<0>]", name) if name else ""
+        return shlex.join(["env", *variables, "python", "-m", module, *sys.argv[1:], "-k", f"*{pattern}"])
+    else:
+        start = ["-m", module] if module else [file or sys.argv[0]]
+    names = [exact_filter(name)[1:]] if name else []
+    return shlex.join(["env", *variables, "python", *start, *current.file_flags, *names])

@@ -5,7 +5,8 @@ import difflib
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,14 @@ class Target:
         return self.device == self.devices[0] and not self.split
 
     @property
+    def has_cpu_and_cuda(self) -> bool:
+        return "cpu" in self.devices and "cuda" in self.devices
+
+    @property
+    def takes_gpu_cases_of_cpu_target(self) -> bool:
+        return self.device == "cuda" and not self.split and self.has_cpu_and_cuda
+
+    @property
     def needs(self) -> tuple[str, ...]:
         return (*self.requires, self.split) if self.split else self.requires
 
@@ -56,6 +65,12 @@ class Settings:
     slow: bool = False
     list_only: bool = False
     fail_fast: bool = False
+    repeat: int = 1
+    """How many seeds each case runs with."""
+    last_failed: bool = False
+    failed_first: bool = False
+    """Whether the cases that failed last time run before the others."""
+    post_mortem: bool = False
     seed: int = 301  # absl's default
     order_seed: int = 0
     """Shuffles the cases unless it is 0."""
@@ -67,10 +82,25 @@ class Settings:
     output_dir: Path | None = None
     xml_file: Path | None = None
     target: Target | None = None
+    is_under_bazel: bool = False
+    file_flags: tuple[str, ...] = ()
+    """The absl flags that were given besides devtest's, once they are parsed."""
 
 
 def _words(text: str) -> tuple[str, ...]:
     return tuple(filter(None, (word.strip("'\"") for word in text.replace(",", " ").split())))
+
+
+def _filters(text: str) -> tuple[str, ...]:
+    """Also reads those of pytest's expressions that a list of filters can say."""
+    words = _words(text)
+    if len(words) < 2 or {"and", "or", "not"}.isdisjoint(word.strip("()") for word in words):
+        return words
+    if match := re.fullmatch(r"(?:([^ ()]+) and )?(not [^ ()]+(?: and not [^ ()]+)*)", " ".join(words)):
+        return *filter(None, [match[1]]), *(f"-{word}" for word in match[2].split()[1::3])
+    if re.fullmatch(r"[^ ()]+( or [^ ()]+)+", " ".join(words)):
+        return words[::2]
+    raise ValueError("write A,B for either word, A*B for both in that order, and -C to leave cases out")
 
 
 def _switch(text: str) -> bool:
@@ -89,6 +119,12 @@ def _seconds(text: str) -> float:
 def _count(text: str) -> int:
     if not 0 <= (count := int(text)) <= 256:
         raise ValueError("write a number from 0 to 256")
+    return count
+
+
+def _repeat(text: str) -> int:
+    if not 1 <= (count := int(text)) <= 100_000:
+        raise ValueError("write a number from 1 to 100000")
     return count
 
 
@@ -121,7 +157,12 @@ class Option:
     def is_switch(self) -> bool:
         return self.parse is _switch
 
-    def value(self, text: str, source: str) -> object:
+    @property
+    def adds_up(self) -> bool:
+        """Whether a repeat of the flag adds to it. Of any other flag, the last counts."""
+        return self.parse in (_words, _filters)
+
+    def value(self, text: str, source: str) -> Any:
         try:
             return self.parse(text)
         except ValueError as error:
@@ -136,10 +177,16 @@ OPTIONS = (
            "Dtypes or groups to run, such as float32,bf16 or floating,-half. Cases with no dtype still run."),
     Option("slow", _switch, ("DEVTEST_SLOW", "PYTORCH_TEST_WITH_SLOW"), "test_slow", "Also run the slow cases."),
     Option("list_only", _switch, ("DEVTEST_LIST",), "test_list", "List the selected cases and run none."),
-    Option("filters", _words, ("DEVTEST_FILTER", "TESTBRIDGE_TEST_ONLY"), "test_filter",
+    Option("filters", _filters, ("DEVTEST_FILTER", "TESTBRIDGE_TEST_ONLY"), "test_filter",
            "Run the cases whose name holds one of these words or patterns. -WORD leaves cases out."),
     Option("seed", int, ("DEVTEST_SEED", "TEST_RANDOM_SEED"), "test_random_seed",
            "The run's seed. Each case's own follows from it and the case's name."),
+    Option("repeat", _repeat, ("DEVTEST_REPEAT",), "test_repeat",
+           "Run each case with this many seeds, counting up from the run's."),
+    Option("last_failed", _switch, ("DEVTEST_LAST_FAILED",), "test_last_failed",
+           "Run only the cases that failed last time, or all if none did."),
+    Option("post_mortem", _switch, ("DEVTEST_POST_MORTEM",), "pdb_post_mortem",
+           "Open the debugger where a case fails."),
     Option("order_seed", _order_seed, ("TEST_RANDOMIZE_ORDERING_SEED",), "test_randomize_ordering_seed",
            "Shuffle the cases with this seed, or 'random'."),
     Option("case_timeout", _seconds, ("DEVTEST_CASE_TIMEOUT",), "test_case_timeout",
@@ -157,16 +204,19 @@ OPTIONS = (
 # fmt: on
 
 
-def read(environ: Mapping[str, str], flags: Mapping[str, str] = {}) -> Settings:
+def read(environ: Mapping[str, str], flags: Mapping[str, str | Sequence[str]] = {}) -> Settings:
     """The settings that these variables and flags (by name, as typed) ask for. A flag beats its variable."""
-    values: dict[str, Any] = {}
+    values: dict[str, Any] = {"is_under_bazel": bool(environ.get("TEST_TARGET") or environ.get("DEVTEST_TARGET"))}
     for option in OPTIONS:
         given = [(f"--{option.flag}", flags.get(option.flag, ""))]
         given += [(variable, environ.get(variable, "")) for variable in option.variables]
-        for source, text in given:
-            if text.strip():
-                values[option.field] = option.value(text, source)
+        for source, typed in given:
+            texts = [typed] if isinstance(typed, str) else typed
+            if parsed := [option.value(text, source) for text in texts if text.strip()]:
+                values[option.field] = sum(parsed, ()) if option.adds_up else parsed[-1]
                 break
+    if values.get("post_mortem"):
+        values.setdefault("case_timeout", float("inf"))
     if (target_timeout := environ.get("TEST_TIMEOUT", "")).isdecimal():
         # Half, so that the other cases have time to run after one has hung.
         values.setdefault("case_timeout", max(60, int(target_timeout) / 2))

@@ -1,28 +1,42 @@
-"""What a runner has arranged in this process, and what is running in it: the state that the lower layers read."""
+"""Which runner this process has, and which case is running in it: all that the lower layers know of the runner."""
 
 import functools
 import gc
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
-is_selection_deferred = False
-"""The runner wants to see every case before it applies the device and dtype flags."""
+from devtest.request import Request
 
-is_supervised = False
-"""A supervisor blames a crash on its case, and starts a fresh process for each `@isolated` one."""
 
-crash_log = 2
-"""The file descriptor that gets the stack of a case that ends its process."""
+@dataclass(frozen=True)
+class Runner:
+    name: Literal["devtest", "pytest", "other"] = "other"
+    """The first two see every case before they apply the flags. Any other is a unittest loader."""
+    request: Request | None = None
+    """What devtest's own runner was asked to do."""
+    is_supervised: bool = False
+    """Whether another process blames a crash on its case."""
+    crash_log: int = 2
+    """The file descriptor that gets the stack of a case that ends its process."""
+    on_run_tests: Callable[[], None] | None = None
+    """What `run_tests()` does in a file that a runner has loaded, in place of starting a run."""
 
-running_case: str | None = None
-"""`Class.test` while a devtest case runs."""
 
-running_device: str | None = None
+class RunningCase(NamedTuple):
+    name: str
+    """`Class.test`."""
+    device: str
 
+
+runner = Runner()
+case: RunningCase | None = None
 _properties: dict[str, str] = {}
 
 
 def record_property(name: str, value: object) -> None:
     """Adds a JUnit property to the running case. Outside a case it does nothing."""
-    if running_case:
+    if case:
         _properties[name] = str(value)
 
 

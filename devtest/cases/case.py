@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from devtest.cases.marks import Marks
 from devtest.hardware import registry
 from devtest.hardware.requirement import EVERY_DEVICE, Requirement
+from devtest.results import CaseId
 
 if TYPE_CHECKING:
     import torch
@@ -26,6 +27,8 @@ class Test:
     is_async: bool = False
     mistake: str | None = None
     """What its author must change. Its cases fail with this."""
+    numbered_name: str = ""
+    """Its name, if absl has made that from the position of its parameters in a list."""
 
     @property
     def device_parameter(self) -> str | None:
@@ -42,23 +45,32 @@ class Case(NamedTuple):
     dtype_names: tuple[str, ...] = ()
     dtype: torch.dtype | None = None
     """That of a Python case that has exactly one."""
+    own_device: str = ""
+    """Where a test that is not device-generic goes by itself, as its parameters or its source show."""
+    given: Mapping[str, Any] = {}
+    """The parameters that pytest or absl passes it."""
 
     @property
     def home(self) -> str:
-        return self.device or self.test.marks.home
+        return self.device or self.own_device or self.test.marks.home
 
     @property
     def requirements(self) -> list[Requirement]:
-        return self.test.marks.requirements_on(self.device)
+        return self.test.marks.requirements_on(self.device or self.own_device or None)
 
     @property
     def expects_failure(self) -> bool:
         declared = self.test.marks.expected_failures
-        return bool(declared) and (self.home in declared or EVERY_DEVICE in declared)
+        if declared and (self.home in declared or EVERY_DEVICE in declared):
+            return True
+        return bool(registry.backends()[self.home].expected_failure(self.test.source_name, self.dtype))
+
+    def named(self, file: str, group: str) -> CaseId:
+        return CaseId(file, group, self.name, self.test.source_name, self.home, "_".join(self.dtype_names))
 
     def skip_reason(self) -> str | None:
         """Why it is skipped, as far as that is known before it starts."""
-        if reason := self.test.marks.skip_reason(self.device):
+        if reason := self.test.marks.skip_reason(self.device or self.own_device or None):
             return reason
         return registry.backends()[self.home].skip_reason(self.test.source_name, self.dtype)
 

@@ -55,6 +55,12 @@ def _meaning(word: str) -> frozenset[str]:
     return _meanings()[name]
 
 
+def single(word: str) -> str | None:
+    """torch's name for the one dtype that a word means, if it does."""
+    meant = _meanings().get(word.lower().removeprefix("torch."), frozenset())
+    return min(meant) if len(meant) == 1 else None
+
+
 def parse(words: Sequence[str]) -> tuple[frozenset[str], frozenset[str]]:
     """By torch's names: the dtypes that `words` ask for, and those that they leave out with a "-"."""
     wanted = [_meaning(word) for word in words if not word.startswith("-")]

@@ -19,7 +19,7 @@ from devtest.hardware.requirement import EVERY_DEVICE, Requirement
 if TYPE_CHECKING:
     import torch
 
-    from devtest.cases.decorators.variants import DtypeVariant
+    DtypeVariant = torch.dtype | tuple[torch.dtype, ...]
 
 __unittest = __tracebackhide__ = True
 
@@ -54,6 +54,8 @@ class Marks:
     default_stream: bool = False
     no_leak_check: bool = False
     isolated: bool = False
+    ranks: int = 0
+    """How many processes run each case together, in a process group."""
     mistake: str = ""
     """What is wrong with a decorator's arguments, worded to follow the test's name."""
 
@@ -70,7 +72,7 @@ class Marks:
 
     @property
     def can_skip(self) -> bool:
-        return bool(self.requirements or self.only_on or self.skips or self.late_skips or self.slow)
+        return bool(self.requirements or self.only_on or self.skips or self.late_skips or self.slow or self.ranks)
 
     @property
     def home(self) -> str:
@@ -83,7 +85,10 @@ class Marks:
 
     def requirements_on(self, device: str | None) -> list[Requirement]:
         """Those that bind a case on `device`. All bind one that is not device-generic (None)."""
-        return [each for each in self.requirements if device is None or each.binds(device)]
+        binding = [each for each in self.requirements if device is None or each.binds(device)]
+        if self.ranks > 1 and (device or self.home) == "cuda":
+            binding.append(registry.parse(f"gpus>={self.ranks}"))
+        return binding
 
     def declared_skip(self, device: str | None) -> str | None:
         """Why a case on `device` is skipped on any machine."""
@@ -177,7 +182,7 @@ def mark(marks: Marks) -> Decorator:
         # in a helper method, or in a class that is not devtest's.
         def call(*args: Any, **kwargs: Any) -> Any:
             if can_skip:
-                marks.raise_if_skipped(this_process.running_device, args, kwargs)
+                marks.raise_if_skipped(this_process.case and this_process.case.device, args, kwargs)
             return test(*args, **kwargs)
 
         marked = wrapping(test, call)

@@ -1,12 +1,15 @@
 """Which cases the user's flags ask for."""
 
 import functools
+import itertools
 import re
-from collections.abc import Iterable, Sequence
+import urllib.parse
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from devtest.cases.case import Case
 from devtest.hardware import registry
+from devtest.results import CaseId
 from devtest.settings import Settings, UsageError, unknown
 
 
@@ -51,7 +54,7 @@ class Selection:
 
     def allows(self, case: Case) -> bool:
         """Like the dtype flag, the device flag leaves alone a case that has no such thing."""
-        if (case.device or case.home != "cpu") and not self.allows_device(case.home):
+        if (case.device or case.own_device or case.home != "cpu") and not self.allows_device(case.home):
             return False
         names, wanted = case.dtype_names, self.wanted_dtypes
         return self.unwanted_dtypes.isdisjoint(names) and not (wanted and names and wanted.isdisjoint(names))
@@ -91,10 +94,27 @@ def _dtypes(words: Sequence[str]) -> tuple[frozenset[str], frozenset[str]]:
 
 
 def _pattern(words: Sequence[str]) -> re.Pattern[str] | None:
-    """A word matches any part of a name, with * and ? as wildcards; after "=" it matches whole dotted parts."""
-    patterns = []
-    for word in words:
-        body = re.escape(re.sub(r"\*+", "*", word.removeprefix("="))).replace(r"\*", ".*").replace(r"\?", ".")
-        body = body.replace("::", r"(?:\.|::)")
-        patterns.append(rf"(?:^|\.){body}(?:$|\.)" if word.startswith("=") else body)
-    return re.compile("|".join(patterns), re.MULTILINE) if patterns else None
+    return re.compile("|".join(map(_expression, words)), re.MULTILINE) if words else None
+
+
+def _expression(word: str) -> str:
+    """A word matches any part of a name, with * and ? as wildcards.
+
+    After "=" it matches whole dotted parts, and %2A stands for a real *, as in a URL. After "==" it matches a whole
+    `Class.test`, which `names_of` writes after a "=".
+    """
+    body = re.escape(re.sub(r"\*+", "*", word.removeprefix("="))).replace(r"\*", ".*").replace(r"\?", ".")
+    body = body.replace("::", r"(?:\.|::)")
+    if not word.startswith("="):
+        return body
+    body = re.sub(r"(%[0-9A-F]{2})+", lambda code: f"(?:{code[0]}|{re.escape(urllib.parse.unquote(code[0]))})", body)
+    return f"^{body}$" if word.startswith("==") else rf"(?:^|\.){body}(?:$|\.)"
+
+
+def names_of(case: CaseId) -> Iterator[str]:
+    """All that a filter may call a case by: as generated, as written, and with one part of each."""
+    module = case.file.removesuffix(".py").replace("/", ".")
+    written_class, _, written_test = case.source.rpartition(".")
+    for group, name in itertools.product((case.group, written_class), (case.name, written_test)):
+        yield f"{module}.{group}.{name}" if group else f"{module}.{name}"
+    yield from (f"={case}", f"={case.source}")

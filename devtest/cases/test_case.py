@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-import types
+import os
+import sys
 import unittest
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -10,14 +11,17 @@ from typing import Any, Generic, TypeVar
 from absl import flags
 from absl.testing import absltest
 
-from devtest import settings
+from devtest import settings, this_process
+from devtest.cases import parameters
+from devtest.cases.account import lost_tests
 from devtest.cases.assertions import TensorAssertions
 from devtest.cases.case import Case
 from devtest.cases.expansion import members
-from devtest.cases.lifecycle import own_process, torch_state
-from devtest.cases.lifecycle import running as lifecycle
+from devtest.cases.lifecycle import endings, exit_guard, own_process, seeding
+from devtest.cases.lifecycle.running import Running, could_be_expected, tolerance_of
 from devtest.cases.marks import class_marks
 from devtest.hardware import registry
+from devtest.request import Request
 
 __unittest = __tracebackhide__ = True
 
@@ -72,11 +76,22 @@ class TestCase(TensorAssertions, absltest.TestCase):
     def get_all_devices(cls) -> list[str]:
         return list(registry.backends()[cls.device_type].devices())
 
+    def _run_as_devtest_case(self, case: Case) -> None:
+        """For runners, which may know more of the case than its class does, such as the device that it goes to."""
+        self.__case = case
+
     # unittest's own steps. Hooking these, and not setUp, leaves nothing for a subclass to forget; and the
     # names with two underscores cannot clash with its own.
 
     def run(self, result: unittest.TestResult | None = None) -> unittest.TestResult | None:
-        if self.__case.expects_failure and not own_process.is_needed(self.__case):
+        if this_process.runner.name == "other" and isinstance(result, unittest.TestResult):
+            # unittest has no other place where devtest could report them.
+            for lost in _take_lost_tests(type(self)):
+                _LostTest(lost).run(result)
+        case = self.__case
+        if own_process.is_needed(case) and not (case.skip_reason() or case.test.mistake):
+            return self.__run_in_own_process(result or self.defaultTestResult())
+        if case.expects_failure:
             self.__unittest_expecting_failure__ = True
         return super().run(result)
 
@@ -90,9 +105,6 @@ class TestCase(TensorAssertions, absltest.TestCase):
             raise unittest.SkipTest(reason)
         if case.test.mistake:
             raise settings.UsageError(case.test.mistake)
-        self.__is_delegated = own_process.is_needed(case)
-        if self.__is_delegated:
-            return
         if (for_class := class_marks(type(self))).late_skips:
             # The test's own are its decorators' to raise.
             for_class.raise_if_skipped(case.device, (self,), case.all_arguments())
@@ -100,7 +112,7 @@ class TestCase(TensorAssertions, absltest.TestCase):
             # Under unittest nothing parses them, and create_tempdir reads one.
             flags.FLAGS.mark_as_parsed()
         self.__mishap: BaseException | None = None
-        running = lifecycle.Running(case, f"{type(self).__name__}.{case.name}")
+        running = Running(case, f"{type(self).__name__}.{case.name}")
         self.addCleanup(self.__leave, running, set(vars(self)))
         try:
             super()._callSetUp()  # type: ignore[misc]
@@ -110,32 +122,41 @@ class TestCase(TensorAssertions, absltest.TestCase):
 
     def _callTestMethod(self, method: Callable[[], object]) -> None:
         outcome: Any = self._outcome
-        if self.__is_delegated:
-            outcome.expecting_failure = False
-            return own_process.run(
-                inspect.getfile(type(self)), f"{type(self).__name__}.{self.__case.name}", self.__case.home
-            )
         # Only now, so that an override also beats what setUp assigns.
-        self.precision, self.rel_tol = lifecycle.tolerance_of(self.__case, self.precision, self.rel_tol)
+        self.precision, self.rel_tol = tolerance_of(self.__case, self.precision, self.rel_tol)
         try:
-            is_async = inspect.iscoroutinefunction(method)
-            super()._callTestMethod(method if is_async else functools.partial(_call, method))  # type: ignore[misc]
+            super()._callTestMethod(endings.checking_result(method))  # type: ignore[misc]
         except BaseException as raised:
             # A subtest records an expected failure itself, and then raises only to stop the test.
             error = self.__mishap = outcome.expectedFailure[1] if outcome.expectedFailure else raised
-            if outcome.expecting_failure and not lifecycle.could_be_expected(self.__case, error):
+            if this_process.runner.name == "other" and (values := parameters.numbered_values(self.__case)[0]):
+                error.add_note(f"Parameters: {values}")
+            if outcome.expecting_failure and not could_be_expected(self.__case, error):
                 outcome.expecting_failure, outcome.expectedFailure = False, None
                 raise error from error.__cause__
             raise
         if not outcome.success:
             self.__mishap = AssertionError("a subtest did not pass")
-        return None
 
-    def _callTearDown(self) -> None:
-        if not self.__is_delegated:
-            super()._callTearDown()  # type: ignore[misc]
+    def __run_in_own_process(self, result: unittest.TestResult) -> unittest.TestResult:
+        """Under unittest. The other runners do so without starting the case here."""
+        file = inspect.getfile(type(self))
+        name = parameters.identify(os.path.relpath(file), type(self).__name__, self.__case)
+        result.startTest(self)
+        outcome = own_process.run(Request((file,), settings.current()), name, self.__case)
+        try:
+            own_process.raise_as(outcome)
+        except unittest.SkipTest:
+            result.addSkip(self, outcome.message)
+        except AssertionError:
+            add = result.addFailure if outcome.status.is_bad else result.addExpectedFailure
+            add(self, sys.exc_info())
+        else:
+            result.addSuccess(self)
+        result.stopTest(self)
+        return result
 
-    def __leave(self, running: lifecycle.Running, attributes: set[str]) -> None:
+    def __leave(self, running: Running, attributes: set[str]) -> None:
         mishap, self.__mishap = self.__mishap, None
         if self.__case.home != "cpu":
             # What setUp stored on the instance is no leak.
@@ -144,11 +165,25 @@ class TestCase(TensorAssertions, absltest.TestCase):
         running.end(mishap)
 
 
-def _call(method: Callable[[], object]) -> object:
-    """Catches what a decorator hides from `expansion.describe`: a body that has not started."""
-    if isinstance(result := method(), types.GeneratorType | types.CoroutineType | types.AsyncGeneratorType):
-        raise settings.UsageError(f"it returned a {type(result).__name__} that nothing runs: remove yield or async.")
-    return result
+class _LostTest(unittest.FunctionTestCase):
+    def __init__(self, case: Case) -> None:
+        def fail() -> None:
+            raise settings.UsageError(case.test.mistake)
+
+        fail.__name__ = case.name
+        super().__init__(fail)
+
+
+_accounted_modules: set[str] = set()
+
+
+def _take_lost_tests(cls: type) -> list[Case]:
+    """Those of the module that a loader found `cls` in, once."""
+    name = cls.__module__
+    if name in _accounted_modules or getattr(sys.modules.get(name), cls.__name__, None) is not cls:
+        return []
+    _accounted_modules.add(name)
+    return lost_tests.find(sys.modules[name])
 
 
 def _seed_class_set_up(cls: type[TestCase]) -> None:
@@ -159,8 +194,9 @@ def _seed_class_set_up(cls: type[TestCase]) -> None:
 
     @functools.wraps(set_up)
     def seeded(running_class: type) -> None:
-        torch_state.seed_all(settings.seed_for(running_class.__name__))
-        set_up(running_class)
+        seeding.seed_all(settings.seed_for(running_class.__name__))
+        with exit_guard.guarding():
+            set_up(running_class)
 
     seeded.is_seeded = True  # type: ignore[attr-defined]
     cls.setUpClass = classmethod(seeded)  # type: ignore[method-assign,assignment]

@@ -45,9 +45,9 @@ def save(
     root: Path, title: str, message: str, call: Call, trial: Trial, seed: int, picture: Picture
 ) -> tuple[Path | None, str]:
     """Returns the new folder and a line about it. Whatever goes wrong here is only told, since the bug matters more."""
-    test = (
-        this_process.running_case or os.environ.get("PYTEST_CURRENT_TEST", "").rpartition("::")[2].rpartition(" (")[0]
-    )
+    test = (this_process.case and this_process.case.name) or os.environ.get("PYTEST_CURRENT_TEST", "").rpartition("::")[
+        2
+    ].rpartition(" (")[0]
     name = re.sub(r"[^A-Za-z0-9_.]+", "_", test or title).strip("_.")[:100]
     folder = root / f"{name}-{hashlib.sha256(message.encode(errors='replace')).hexdigest()[:8]}"
     saved = []

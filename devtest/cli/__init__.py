@@ -10,6 +10,7 @@ from devtest.settings import UsageError
 
 _COMMANDS = {
     "doctor": "show this machine's facts, why a GPU is not usable, and which requirements it meets",
+    "watch": "run test files again at every save, failed cases first",
     "report": "summarize test results: what ran where, what failed, and what ran nowhere",
     "lint": "find CUDA kernel launches with no error check after them",
     "bundle": "pack built test targets into one archive that runs with no Bazel",

@@ -1,84 +1,122 @@
-"""The entry points: `run_tests()` at the end of a file, and `run_files` for Bazel. Neither imports torch."""
+"""The entry points: `run_tests()` at the end of a file, and `run_command` for Bazel. Neither imports torch."""
 
-import atexit
-import functools
+import contextlib
+import dataclasses
 import gc
 import os
 import sys
 import threading
 import time
 import traceback
-import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from types import ModuleType
-from typing import NoReturn
+from types import FrameType
+from typing import NamedTuple, NoReturn
 
-from devtest import settings
-from devtest.runner import flags, verdict, worker
-from devtest.runner.output import console, junit
-from devtest.runner.process import children as processes
-from devtest.runner.process import exiting, supervisor
-from devtest.runner.process.journal import CaseId, Journal, Refused
+from devtest import settings, this_process
+from devtest.cases.account import source
+from devtest.request import Request, Script
+from devtest.result_files import JUNIT_XML, ResultFile
+from devtest.runner import conclusion, flags, verdict
+from devtest.runner.output import console
+from devtest.runner.planning import loading
+from devtest.runner.process import children, exiting
+from devtest.runner.process.journal import Journal
+from devtest.runner.process.supervisor import Supervisor
+from devtest.runner.worker import Inherited, Worker
 from devtest.settings import UsageError
 
 
+class Outcome(NamedTuple):
+    exit_code: int
+    has_run_exit_handlers: bool = False
+    """Whether a worker has run those that this process had when the run began."""
+
+
 def run_tests(argv: Sequence[str] | None = None) -> None:
-    """Runs the cases of the file that Python was started on, and exits. `argv` is as `sys.argv`."""
-    if not worker.is_importing:
-        run_files([_main_module()], (sys.argv if argv is None else argv)[1:])
+    """Runs the cases of the file that Python was started on, and exits with the run's status.
+
+    Args:
+        argv: The command line, as in `sys.argv`, which is the default.
+    """
+    if instead := this_process.runner.on_run_tests:
+        instead()
+        return
+    module = loading.main_module()
+    file = getattr(module, "__file__", "")
+    script = Script(tuple(sys.argv), getattr(vars(module).get("__spec__"), "name", None))
+    # The exit handlers that wait for processes started at import work only in their parent.
+    inherited = Inherited(module, exit_handlers=_is_last_statement(sys._getframe(1)) and not children.children())
+
+    def run_script() -> Outcome:
+        request = flags.parse([file], (sys.argv if argv is None else argv)[1:])
+        return run(dataclasses.replace(request, script=script, folder=_starting_folder(file)), inherited)
+
+    _exit_after(run_script)
 
 
-def _main_module() -> ModuleType:
-    """cProfile and its like run a script under the name `__main__`, but keep that entry of sys.modules."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    script = next((frame.f_globals for frame in frames if frame.f_globals.get("__name__") == "__main__"), None)
-    if script is not None and script is not vars(sys.modules["__main__"]):
-        sys.modules["__main__"] = ModuleType("__main__")
-        vars(sys.modules["__main__"]).update(script)
-    return sys.modules["__main__"]
+def run_command(files: Sequence[str], words: Sequence[str]) -> NoReturn:
+    """`python -m devtest.runner`."""
+    _exit_after(lambda: run(flags.parse(files, words), Inherited(exit_handlers=True)))
 
 
-def run_files(sources: Sequence[str | ModuleType], arguments: Sequence[str]) -> NoReturn:
-    """Each source is a path, or a file that is already imported."""
+def run(request: Request, inherited: Inherited) -> Outcome:
+    """Runs a request's cases in workers, and reports the verdict.
+
+    Raises:
+        UsageError: The XML file cannot be written.
+    """
     start = time.perf_counter()
+    settings.use(request.settings)
+    this_process.runner = dataclasses.replace(this_process.runner, request=request)
+    xml = _without_old_xml(request)
     gc.freeze()
     journal, stopped_because, has_run_exit_handlers = Journal(), "", False
+    if _can_supervise(request, inherited):
+        supervisor = Supervisor(request, journal, inherited)
+        stopped_because = supervisor.run()
+        has_run_exit_handlers = supervisor.has_run_exit_handlers
+        if supervisor.was_replaced:
+            return Outcome(verdict.FAILED)
+    else:
+        Worker(request, journal, None, inherited).run()
+    if (end := journal.read().end) and end.exit_code is not None:
+        return Outcome(end.exit_code, has_run_exit_handlers)
+    settings.use(dataclasses.replace(request.settings, file_flags=journal.read().file_flags))
+    exit_code = conclusion.conclude(request, journal.read(), stopped_because, time.perf_counter() - start, xml)
+    return Outcome(exit_code, has_run_exit_handlers)
+
+
+def remove_old_xml_of_script() -> None:
+    """For `python FILE`, whose own imports may fail or be killed before it reaches `run_tests()`."""
+    written = source.of(getattr(sys.modules.get("__main__"), "__file__", None))
+    if written and written.calls_run_tests and not this_process.runner.request:
+        # The run itself reports a bad flag.
+        with contextlib.suppress(UsageError):
+            _without_old_xml(flags.parse([written.file], [each for each in sys.argv[1:] if each not in flags.HELP]))
+
+
+def _without_old_xml(request: Request) -> ResultFile | None:
+    if not request.settings.xml_file:
+        return None
+    xml = ResultFile(request.settings.xml_file, JUNIT_XML, "--xml_output_file", request.files)
+    xml.remove_old()
+    return xml
+
+
+def _exit_after(work: Callable[[], Outcome]) -> NoReturn:
     _touch("TEST_SHARD_STATUS_FILE")
     unfinished = _touch("TEST_PREMATURE_EXIT_FILE")
     try:
-        work = functools.partial(worker.work, sources, flags.parse_ours(arguments))
+        outcome = work()
     except UsageError as error:
-        settings.use(settings.Settings())
-        journal.write(Refused(str(error)))
-    else:
-        supervisor.become_worker_if_asked(work)
-        if _can_supervise(sources):
-            running = supervisor.Supervisor(work, journal)
-            stopped_because = running.run()
-            has_run_exit_handlers = running.has_run_exit_handlers
-        else:
-            work(journal, None)
-    exit_code = _conclude(sources, journal, stopped_because, time.perf_counter() - start)
+        console.log(f"devtest: {error}")
+        outcome = Outcome(verdict.REFUSED)
     if unfinished:
         unfinished.unlink()
-    if has_run_exit_handlers:
-        if not exiting.would_be_caught(sys._getframe(1)):
-            exiting.exit_at_once(exit_code)
-        _forget_exit_handlers()
-    sys.exit(exit_code)
-
-
-def _forget_exit_handlers() -> None:
-    atexit._clear()
-    # One of them would have switched off the finalizers, which fail if they run while Python shuts down.
-    weakref.finalize._shutdown = True  # type: ignore[attr-defined]
-
-
-def _can_supervise(sources: Sequence[str | ModuleType]) -> bool:
-    # A notebook, or a script read from standard input, cannot be started again.
-    is_file = all(isinstance(each, str) or os.path.isfile(getattr(each, "__file__", "")) for each in sources)
-    return is_file and threading.current_thread() is threading.main_thread() and not processes.is_being_watched()
+    if outcome.has_run_exit_handlers:
+        exiting.exit_at_once(outcome.exit_code)
+    sys.exit(outcome.exit_code)
 
 
 def _touch(variable: str) -> Path | None:
@@ -89,22 +127,20 @@ def _touch(variable: str) -> Path | None:
     return Path(name)
 
 
-def _conclude(sources: Sequence[str | ModuleType], journal: Journal, stopped_because: str, seconds: float) -> int:
-    current, progress = settings.current(), journal.read()
-    file = os.path.relpath(sources[0] if isinstance(sources[0], str) else getattr(sources[0], "__file__", "__main__"))
-    label = current.target.label if current.target else ""
-    judged = verdict.judge(progress, current, CaseId(file, "", label or file), stopped_because)
-    notes = [*(progress.plan.notes if progress.plan else ()), *judged.warnings]
-    if progress.refusal:
-        console.log(f"devtest: {progress.refusal}")
-    elif not current.list_only or not progress.plan:
-        for note in notes:
-            console.log(f"devtest: {note}")
-        console.log(console.summary(judged.results, seconds))
-    if judged.warnings and (warnings_file := os.environ.get("TEST_WARNINGS_OUTPUT_FILE")):
-        with open(warnings_file, "a") as warnings:
-            warnings.writelines(f"{warning}\n" for warning in judged.warnings)
-    if current.xml_file:
-        about_run = [("seed", current.seed), ("target", label), *(("warning", each) for each in notes)]
-        junit.write(current.xml_file, label or file, judged.results, about_run)
-    return judged.exit_code
+def _is_last_statement(caller: FrameType) -> bool:
+    """Whether the program has nothing left to do after `run_tests()`."""
+    written = source.of(caller.f_globals.get("__file__"))
+    _, *outer = (frame for frame, _ in traceback.walk_stack(caller))
+    is_outermost = all(frame.f_globals.get("__name__") == "runpy" for frame in outer)
+    return bool(written and is_outermost and written.ends_with_run_call_at(caller.f_lineno))
+
+
+def _starting_folder(file: str) -> str:
+    """The test file may have left it."""
+    return (file.removesuffix(sys.argv[0]) if file.endswith(sys.argv[0]) else "") or os.getcwd()
+
+
+def _can_supervise(request: Request, inherited: Inherited) -> bool:
+    # A notebook, or a script read from standard input, cannot be started again.
+    is_file = not inherited.module or os.path.isfile(request.files[0])
+    return is_file and threading.current_thread() is threading.main_thread() and not children.is_being_watched()

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from devtest.runner.process.journal import CaseId, Progress, Result, Status
+from devtest.results import CaseId, Result, Status
+from devtest.runner.process.journal import Progress
 from devtest.settings import Settings
 
 FAILED = 1
@@ -27,8 +28,11 @@ def judge(progress: Progress, current: Settings, whole_run: CaseId, stopped_beca
         message = progress.refusal or stopped_because or "it ended before any case was found"
         refusal = Result(whole_run, Status.ERROR, message=message.strip().rpartition("\n")[2], details=message)
         return Verdict(REFUSED if progress.refusal else FAILED, [*progress.results.values(), refusal], [])
+    if current.list_only and current.is_under_bazel:
+        message = "--test_list ran no case, which Bazel must not keep as a pass."
+        return Verdict(NOTHING_RAN, [Result(whole_run, Status.ERROR, message=message)], [])
     if current.list_only:
-        return Verdict(0 if plan.selected or current.target else NOTHING_RAN, [], ["--test_list ran no case."])
+        return Verdict(0 if plan.selected else NOTHING_RAN, [], ["--test_list ran no case."])
 
     why_not = stopped_because or (
         "stopped at the first failure" if current.fail_fast else "its process never reached it"
@@ -39,14 +43,18 @@ def judge(progress: Progress, current: Settings, whole_run: CaseId, stopped_beca
     every = [*progress.results.values(), *results.values()]
     if stopped_because and not any(result.status.is_bad for result in every):
         every.append(Result(whole_run, Status.ERROR, message=stopped_because))
+    warnings = plan.warnings + [
+        f"{each.case} is flaky: it passed only when retried." for each in every if each.is_flaky
+    ]
     if any(result.status.is_bad for result in every):
-        return Verdict(FAILED, every, plan.warnings)
-    # Other shards may have run a case; each has already checked that the target's plan holds one.
-    if any(result.status is not Status.SKIPPED for result in every) or (current.shard_count > 1 and plan.selected):
-        return Verdict(0, every, plan.warnings)
+        return Verdict(FAILED, every, warnings)
+    has_run = progress.has_run_spare_case or any(result.status is not Status.SKIPPED for result in every)
+    if has_run or not plan.vouches:
+        return Verdict(0, every, warnings)
 
     if every:
-        message = f"no case ran, as all {len(every)} were skipped ({commonest(each.message for each in every)})."
+        reasons = commonest(each.message for each in every)
+        message = f"no case ran, as all {max(len(every), plan.selected)} were skipped ({reasons})."
     elif plan.is_narrowed or current.devices or current.dtypes:
         message = "no case ran: the filter, device or dtype flag selects none here."
     else:
@@ -54,7 +62,7 @@ def judge(progress: Progress, current: Settings, whole_run: CaseId, stopped_beca
     if not current.target:
         return Verdict(NOTHING_RAN, every, [*plan.warnings, message])
     if plan.is_narrowed:
-        return Verdict(0, every, [*plan.warnings, message] * (current.shard_index == 0))
+        return Verdict(0, every, [*plan.warnings, message])
     message += " Name what they need in the rule's requires, or remove this device from its devices."
     return Verdict(FAILED, [*every, Result(whole_run, Status.ERROR, message=message)], plan.warnings)
 

@@ -12,8 +12,8 @@ from testing.benchmarks.timing import Result, Work, best_times, race
 
 UNSUPERVISED = """\
 import os, runpy, sys
-from devtest.runner.process import children as processes
-processes.is_being_watched = lambda: True
+from devtest.runner.process import children
+children.is_being_watched = lambda: True
 try:
     runpy.run_path(sys.argv.pop(), run_name="__main__")
 except SystemExit as end:

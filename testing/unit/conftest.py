@@ -15,8 +15,7 @@ os.environ["TRITON_INTERPRET"] = "1"
 def use_settings(monkeypatch):
     """Gives each test default settings, whatever this run's are, and a function that sets others."""
     monkeypatch.setattr(settings, "_current", settings.Settings())
-    monkeypatch.setattr(this_process, "is_selection_deferred", False)
-    monkeypatch.setattr(this_process, "is_supervised", False)
+    monkeypatch.setattr(this_process, "runner", this_process.Runner())
     return lambda **fields: settings.use(settings.Settings(**fields))
 
 

@@ -9,5 +9,5 @@ def test_a_replay_command_keeps_a_name_as_text(use_settings):
     words = shlex.split(replay.command("T.test_$(rm x)"))
     assert words == [
         *("bazel", "test", "//a:b_cuda", "--config=cuda"),
-        *("--test_filter==T.test_$(rm?x)", "--test_env=DEVTEST_SEED=7"),
+        *("--test_filter==T.test_$(rm%20x)", "--test_env=DEVTEST_SEED=7"),
     ]

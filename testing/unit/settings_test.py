@@ -42,3 +42,28 @@ def test_a_shard_that_does_not_exist():
 def test_the_case_limit_follows_bazels_timeout():
     assert read({"TEST_TIMEOUT": "3600"}).case_timeout == 1800
     assert read({"TEST_TIMEOUT": "3600", "DEVTEST_CASE_TIMEOUT": "5"}).case_timeout == 5
+
+
+def test_repeats_of_a_list_add_up_and_the_last_of_any_other_flag_counts():
+    found = read({}, {"test_dtypes": ["half", "float,long"], "test_random_seed": ["1", "2"]})
+    assert (found.dtypes, found.seed) == (("half", "float", "long"), 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "filters"),
+    [
+        ("not a", "-a"),
+        ("a and not b and not c", "a -b -c"),
+        ("a or b", "a b"),
+        ("not", "not"),
+        ("android or b", "android b"),
+    ],
+)
+def test_pytests_expressions_that_a_list_can_say(text, filters):
+    assert read({}, {"test_filter": text}).filters == tuple(filters.split())
+
+
+@pytest.mark.parametrize("text", ["a and b", "not a or b", "(a or b) and c", "a or"])
+def test_any_other_expression_is_refused(text):
+    with pytest.raises(UsageError, match="write A,B for either word"):
+        read({}, {"test_filter": text})

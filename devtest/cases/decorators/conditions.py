@@ -71,9 +71,8 @@ def skipIfRocm(func: Any = None, *, msg: str = "does not work on ROCm") -> Any:
 
 
 def skipCUDAIfRocm(func: Any = None, *, msg: str = "") -> Any:
-    decorator = mark(
-        Marks(requirements=(registry.parse("not rocm"),), skips=(("cuda", msg),) * bool(msg and torch.version.hip))
-    )
+    skips = (("cuda", msg),) if msg and torch.version.hip else ()
+    decorator = mark(Marks(requirements=(registry.parse("not rocm"),), skips=skips))
     return decorator(func) if func else decorator
 
 

@@ -56,3 +56,17 @@ def skipCUDAMemoryLeakCheckIf(condition: object) -> Decorator:
 def isolated(test: Decorated) -> Decorated:
     """Runs each case in a process of its own, so that it may break the device, as a device-side assert does."""
     return mark(Marks(isolated=True))(test)
+
+
+def ranks(n: int) -> Decorator:
+    """Runs each case in `n` processes at once, with `torch.distributed` ready to use.
+
+    The process group is gloo's on the CPU. On CUDA it is NCCL's, each rank has a GPU of its own as `device`, and the
+    case requires `gpus>=n`. The case passes if every rank does.
+
+    Args:
+        n: How many processes, from 1 to 64.
+    """
+    if type(n) is not int or not 1 <= n <= 64:
+        raise UsageError(f"@ranks takes the number of processes, from 1 to 64, as in @ranks(2); not {n!r}.")
+    return mark(Marks(ranks=n))

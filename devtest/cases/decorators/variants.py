@@ -18,7 +18,6 @@ from devtest.tensors.formats import dtype_name
 MAX_CASES = 250_000
 """Of one test on one device."""
 
-DtypeVariant = torch.dtype | tuple[torch.dtype, ...]
 Dtypes = torch.dtype | Sequence[torch.dtype] | set[torch.dtype] | frozenset[torch.dtype]
 
 
@@ -36,7 +35,7 @@ def dtypes(*variants: Dtypes, device_type: str = EVERY_DEVICE) -> Decorator:
                 f"@dtypes takes torch dtypes, as in @dtypes(torch.float, *integral_types()), not {variant!r}."
             )
     (device,) = [device_type] if device_type == EVERY_DEVICE else device_names(device_type)
-    unique: tuple[DtypeVariant, ...] = tuple(dict.fromkeys(listed))
+    unique = tuple(dict.fromkeys(listed))
     return mark(Marks(dtypes=((device, unique),)))
 
 
@@ -101,7 +100,8 @@ def _choice(index: int, names: list[str], value: Any, name_fn: Callable[..., str
     arguments = dict(zip(names, values, strict=True))
     if not name:
         name = name_fn(*values) if name_fn else "_".join([_label(index, *item) for item in arguments.items()])
-    return Choice(str(name), arguments, (lambda _: decorators,) if decorators else ())
+    # unittest's loader would take a dot for the start of an attribute.
+    return Choice(str(name).replace(".", "_"), arguments, (lambda _: decorators,) if decorators else ())
 
 
 def _label(index: int, name: str, value: Any) -> str:

@@ -10,10 +10,11 @@ from typing import Any, cast
 
 import torch
 
+from devtest.cases import parameters
 from devtest.cases.case import Case, Test
 from devtest.cases.choice import Choice, Function
 from devtest.cases.compat import absl_parameters, pytorch_protocols
-from devtest.cases.decorators.variants import MAX_CASES, DtypeVariant
+from devtest.cases.decorators.variants import MAX_CASES
 from devtest.cases.marks import Axis, Decorator, Marks, class_marks, marks_of, wrapping
 from devtest.hardware import registry
 from devtest.hardware.requirement import EVERY_DEVICE
@@ -21,6 +22,8 @@ from devtest.settings import UsageError
 from devtest.tensors.formats import dtype_name
 
 __unittest = __tracebackhide__ = True
+
+DtypeVariant = torch.dtype | tuple[torch.dtype, ...]
 
 _NEVER_RUNS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -36,14 +39,14 @@ def parameters_of(function: Function) -> Mapping[str, inspect.Parameter]:
 def is_generic(function: Function) -> bool:
     """Whether it cannot run until it is given a device or a dtype."""
     function, given, named = absl_parameters.unbind(function) or (function, (), {})
-    parameters = list(parameters_of(function).values())
-    unfilled = [each.name for each in parameters if each.default is each.empty and each.name not in named]
+    signature = parameters_of(function).values()
+    unfilled = [each.name for each in signature if each.default is each.empty and each.name not in named]
     marks = marks_of(function)
     takes_device = len(unfilled) > len(given) and bool({"device", "devices"}.intersection(unfilled) - marks.parameters)
     return takes_device or bool(marks.dtypes)
 
 
-def describe(owner: type | None, source_name: str, function: Function) -> Test:
+def describe(owner: type | None, source_name: str, function: Function, numbered_name: str = "") -> Test:
     """What a function's decorators, devtest's and unittest's, and its signature say."""
     of_class, own = class_marks(owner), marks_of(function)
     marks = of_class | own
@@ -61,14 +64,16 @@ def describe(owner: type | None, source_name: str, function: Function) -> Test:
     mistake = f"{source_name} {marks.mistake}" if marks.mistake else None
     if flags & _NEVER_RUNS and not (flags & inspect.CO_COROUTINE and hasattr(owner, "asyncSetUp")):
         mistake = f"{source_name} yields or is async, so its body never runs: remove that, or use @parametrize."
-    return Test(source_name, function, marks, parameters_of(function), inspect.iscoroutinefunction(function), mistake)
+    is_async = inspect.iscoroutinefunction(function)
+    return Test(source_name, function, marks, parameters_of(function), is_async, mistake, numbered_name)
 
 
 def expand(owner: type | None, name: str, function: Function, device: str | None) -> Iterator[Case]:
     """The cases of a method of `owner` (or of a function) on `device`; with None, over its parameters only."""
+    numbered_name = name if absl_parameters.is_numbered(function) else ""
     function, bound = _open_absl(function)
     source_name = f"{owner.__name__}.{name}" if owner else name
-    test = describe(owner, source_name, function)
+    test = describe(owner, source_name, function, numbered_name)
     axes = test.marks.axes
     if device and (variants := _dtype_variants(test, device)) is not None:
         if not variants:
@@ -93,7 +98,7 @@ def expand(owner: type | None, name: str, function: Function, device: str | None
     @functools.cache
     def decorated(variant: Function, *decorators: Decorator) -> Test:
         is_as_written = variant is function and not decorators
-        return test if is_as_written else describe(owner, source_name, _apply(decorators, variant))
+        return test if is_as_written else describe(owner, source_name, _apply(decorators, variant), numbered_name)
 
     for stem, arguments, picks, variant in combinations:
         own = test
@@ -101,7 +106,19 @@ def expand(owner: type | None, name: str, function: Function, device: str | None
             shown = {**arguments, **_device_argument(test, device)}
             own = decorated(variant, *[each for pick in picks for each in pick(dict(shown))])
         suffix, dtype_names, dtype = _ending(device, _dtypes_among(arguments))
-        yield Case(stem + suffix, own, device, arguments, dtype_names, dtype)
+        own_device = "" if device else parameters.device_among(arguments)
+        yield parameters.with_given(Case(stem + suffix, own, device, arguments, dtype_names, dtype, own_device), bound)
+
+
+def plain_case(owner: type | None, name: str, function: Function) -> Case:
+    """The one case of a test that devtest does not multiply."""
+    numbered_name = name if absl_parameters.is_numbered(function) else ""
+    test = describe(owner, f"{owner.__name__}.{name}" if owner else name, function, numbered_name)
+    if not (unbound := absl_parameters.unbind(function)):
+        return Case(name, test, None, {})
+    written, values, named = unbound
+    given = {**dict(zip(parameters_of(written), values, strict=False)), **named}
+    return parameters.with_given(Case(name, test, None, {}), given)
 
 
 @functools.cache
@@ -154,12 +171,12 @@ def _apply(decorators: Sequence[Decorator], function: Function) -> Function:
 
 def _dtype_variants(test: Test, device: str) -> Sequence[DtypeVariant] | None:
     """None if the test lists none at all."""
-    parameters = test.parameters
+    takes = test.parameters
     own = marks_of(test.function).dtypes
     if len(dict(own)) < len(own):
         raise UsageError(f"{test.source_name} has two dtype lists for the same device: merge them.")
     from_class = test.marks.dtypes[: len(test.marks.dtypes) - len(own)]
-    if EVERY_DEVICE in dict(own) or not {"dtype", "dtypes"}.intersection(parameters):
+    if EVERY_DEVICE in dict(own) or not {"dtype", "dtypes"}.intersection(takes):
         from_class = ()
     declared = dict(from_class[::-1] + own)
     if not declared:
@@ -167,7 +184,7 @@ def _dtype_variants(test: Test, device: str) -> Sequence[DtypeVariant] | None:
     if EVERY_DEVICE not in declared:
         raise UsageError(f"{test.source_name} lists dtypes only for {', '.join(declared)}: add @dtypes for the rest.")
     variants = declared.get(device, declared[EVERY_DEVICE])
-    if any(isinstance(each, tuple) for each in variants) and "dtype" in parameters and "dtypes" not in parameters:
+    if any(isinstance(each, tuple) for each in variants) and "dtype" in takes and "dtypes" not in takes:
         raise UsageError(
             f"{test.source_name} takes `dtype`, but a tuple in @dtypes is one variant and arrives as `dtypes`: "
             "unpack it, as in @dtypes(*floating_types())."

@@ -1,6 +1,7 @@
 """Makes runnable classes from a class of device-generic or parametrized tests."""
 
 import functools
+import sys
 import unittest
 from collections.abc import Iterable, MutableMapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 
 from devtest import settings, this_process
 from devtest.cases import selection
+from devtest.cases.account import source
 from devtest.cases.case import Case
 from devtest.cases.choice import Function
 from devtest.cases.expansion import members
@@ -18,9 +20,6 @@ from devtest.hardware import registry
 from devtest.settings import UsageError
 
 Class = TypeVar("Class", bound=type)
-
-FAMILIES = "__devtest_families__"
-"""The entry of a module that lists its `Family`s."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,9 @@ class Scope:
         """Those that this run is to test it on, if the machine has them."""
         target, chosen = settings.current().target, selection.of(settings.current())
         if target:
-            return [target.device] if self.covers(target.device) else []
+            # A GPU target also runs those CPU cases that need a GPU beside them.
+            wanted = ["cpu", "cuda"] if target.takes_gpu_cases_of_cpu_target else [target.device]
+            return list(filter(self.covers, wanted))
         return [device for device in self.offered_devices(chosen.asked_devices) if chosen.allows_device(device)]
 
     def present_devices(self) -> list[str]:
@@ -106,7 +107,8 @@ def instantiate_device_type_tests(
     devices = Scope(only and only + lazy, left_out, opted_in=lazy)
     members.expand_absl_tests(template)
     family = Family(template, members.tests_of(template), devices, scope.get("__name__", template.__module__))
-    scope.setdefault(FAMILIES, []).append(family)
+    scope.setdefault(members.FAMILIES, []).append(family)
+    setattr(template, members.TEMPLATE, True)
 
     scope.pop(template.__name__, None)
     members.hide(template, family.tests)
@@ -114,9 +116,7 @@ def instantiate_device_type_tests(
         if issubclass(base, unittest.TestCase) and base not in TestCase.__mro__:
             members.hide(base, {name: test for name, test in members.tests_of(base).items() if _is_unfinished(test)})
 
-    # For loaders other than devtest's runner, which chooses again once it has read the flags.
-    if not this_process.is_selection_deferred:
-        selection.of(settings.current()).require_asked_devices()
+    _check_variables(family.module)
     for device in family.scope.present_devices():
         cls = scope[template.__name__ + device.upper()] = family.class_for(device)
         _publish_selected(cls, members.generated_cases(cls).values())
@@ -124,6 +124,7 @@ def instantiate_device_type_tests(
 
 def instantiate_parametrized_tests(generic_cls: Class) -> Class:
     """Replaces each `parametrize`d test of a class with its cases. Also a class decorator."""
+    _check_variables(generic_cls.__module__)
     for_all = class_marks(generic_cls).axes
     tests = members.tests_of(generic_cls)
     tests = {name: test for name, test in tests.items() if (for_all or marks_of(test).axes) and not is_generic(test)}
@@ -136,6 +137,19 @@ def instantiate_parametrized_tests(generic_cls: Class) -> Class:
     return generic_cls
 
 
+def _check_variables(module: str) -> None:
+    """For unittest's loaders. The other runners do so themselves, once they have read the flags."""
+    if this_process.runner.name != "other":
+        return
+    try:
+        selection.of(settings.current()).require_asked_devices()
+    except UsageError:
+        written = source.of(getattr(sys.modules.get(module), "__file__", None))
+        if not (module == "__main__" and written and written.calls_run_tests):
+            raise
+        settings.use(settings.Settings())
+
+
 def _is_unfinished(test: Function) -> bool:
     return is_generic(test) or bool(marks_of(test).axes)
 
@@ -143,5 +157,5 @@ def _is_unfinished(test: Function) -> bool:
 def _publish_selected(cls: type, cases: Iterable[Case], everything: bool = False) -> None:
     chosen = selection.of(settings.current())
     for case in cases:
-        if everything or this_process.is_selection_deferred or chosen.allows(case):
+        if everything or this_process.runner.name != "other" or chosen.allows(case):
             members.publish(cls, case)

@@ -9,12 +9,16 @@ from typing import Any
 from devtest.cases.case import Case, Test
 from devtest.cases.choice import Function
 from devtest.cases.compat import absl_parameters
-from devtest.cases.expansion.combinations import describe, is_generic
+from devtest.cases.expansion.combinations import describe, is_generic, plain_case
 from devtest.cases.marks import NO_MARKS, as_async, class_marks
 from devtest.settings import UsageError
 
 __unittest = __tracebackhide__ = True
 
+FAMILIES = "__devtest_families__"
+"""The entry of a module that lists its `instantiation.Family`s."""
+TEMPLATE = "__devtest_template__"
+"""Set on a class that has been given to `instantiate_device_type_tests`."""
 _CASES = "__devtest_cases__"
 
 
@@ -27,6 +31,18 @@ class _Hidden:
 
     def __get__(self, instance: object, owner: type) -> Any:
         return None if instance is None and self.owner in (owner, None) else self.function.__get__(instance, owner)
+
+
+def families(module: object) -> list[Any]:
+    return list(getattr(module, "__dict__", {}).get(FAMILIES, ()))
+
+
+def is_template(cls: type) -> bool:
+    return TEMPLATE in vars(cls)
+
+
+def is_made_for_a_device(cls: type) -> bool:
+    return _CASES in vars(cls) and "device_type" in vars(cls) and is_template(cls.__bases__[0])
 
 
 def hide(owner: type, tests: Mapping[str, Function], from_subclasses: bool = False) -> None:
@@ -78,11 +94,17 @@ def generated_cases(cls: type) -> Mapping[str, Case]:
 def add_cases(cls: type, cases: Iterable[Case]) -> None:
     """Records generated cases. Loaders see one only once it is published."""
     known = dict(generated_cases(cls))
+    written = {name for name in tests_of(cls) if _is_test(cls, name)}
     for case in cases:
         if case.name in known:
             raise UsageError(
                 f"two cases of {case.test.source_name} are named {case.name}: "
                 "remove the repeated value, or tell them apart with subtest(name=...) or name_fn."
+            )
+        if case.name in written:
+            raise UsageError(
+                f"{case.test.source_name} has a case named {case.name}, which would hide the test "
+                f"{cls.__name__}.{case.name}: rename that test."
             )
         known[case.name] = case
     setattr(cls, _CASES, known)
@@ -135,7 +157,7 @@ def case_of(cls: type, name: str) -> Case:
 
 @functools.cache
 def _described_again(cls: type, test: Test) -> Test:
-    return describe(cls, test.source_name, test.function)
+    return describe(cls, test.source_name, test.function, test.numbered_name)
 
 
 def cases_of(cls: type) -> list[Case]:
@@ -153,11 +175,12 @@ def _is_test(cls: type, name: str) -> bool:
 
 def _plain_case(cls: type, name: str) -> Case:
     function = getattr(cls, name)
-    test = describe(cls, f"{cls.__name__}.{name}", function)
+    case = plain_case(cls, name, function)
+    test = case.test
     if is_generic(function):
         mistake = f"needs a device: add `instantiate_device_type_tests({cls.__name__}, globals())` after the class"
     elif test.marks.axes:
         mistake = f"has parameters: add `instantiate_parametrized_tests({cls.__name__})` after the class"
     else:
-        return Case(name, test, None, {})
+        return case
     return Case(name, dataclasses.replace(test, mistake=f"{test.source_name} {mistake}."), None, {})

@@ -1,38 +1,60 @@
-"""Keeps a pytest session that ends early from ending green. Under devtest's own runner the supervisor does that."""
+"""Keeps a process that exits in the middle of its tests from ending green, and shows where it was."""
 
 import atexit
+import contextlib
 import ctypes
 import faulthandler
+import functools
 import os
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import NoReturn
 
+from devtest import this_process
 
-def install(log: int) -> Callable[[], None]:
-    """Turns an exit with status 0, by os._exit or by C's exit, into 1. Returns the function that undoes it."""
-    libc, real_exit, pid = ctypes.CDLL(None), os._exit, os.getpid()
-    is_on = True
+_guarded_spans = 0
+
+
+@contextlib.contextmanager
+def guarding() -> Iterator[None]:
+    """Guards a span that is no case. A case is always guarded, once `install` has been called."""
+    global _guarded_spans
+    install(os.getpid())
+    _guarded_spans += 1
+    try:
+        yield
+    finally:
+        _guarded_spans -= 1
+
+
+@functools.cache
+def install(pid: int) -> None:
+    """`pid` is this process's: its children may exit as they like."""
+    real_exit, is_python_exiting = os._exit, False
+
+    def exit_early(how: str, status: int) -> NoReturn:
+        runner, case = this_process.runner, this_process.case
+        os.write(runner.crash_log, f"{case.name if case else 'a test or a fixture'} called {how}\n".encode())
+        faulthandler.dump_traceback(runner.crash_log, all_threads=False)
+        real_exit(status if runner.is_supervised else status % 256 or 1)
 
     def guarded_exit(status: int) -> NoReturn:
-        if is_on and os.getpid() == pid and status % 256 == 0:
-            os.write(log, b"devtest: the process exited before pytest had finished\n")
-            faulthandler.dump_traceback(log, all_threads=False)
-            status = 1
+        if os.getpid() == pid and (this_process.case or _guarded_spans):
+            exit_early(f"os._exit({status})", status)
         real_exit(status)
 
     def on_native_exit(_: int) -> None:
-        if is_on and os.getpid() == pid:
-            guarded_exit(0)
+        if os.getpid() == pid and not is_python_exiting:
+            exit_early("C's exit()", 0)
 
-    handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(on_native_exit)
-
-    def remove() -> None:
-        nonlocal is_on
-        is_on, os._exit = False, real_exit
+    def remove_native_handler() -> None:
+        nonlocal is_python_exiting
+        is_python_exiting = True
         # It runs and forgets the handler, which could not call Python once that has shut down.
         libc["__cxa_finalize"](handler)
 
     os._exit = guarded_exit
-    libc["__cxa_atexit"](handler, None, handler)
-    atexit.register(remove)
-    return remove
+    if not this_process.runner.is_supervised:
+        libc = ctypes.CDLL(None)
+        handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(on_native_exit)
+        libc["__cxa_atexit"](handler, None, handler)
+        atexit.register(remove_native_handler)

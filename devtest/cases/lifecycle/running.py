@@ -1,17 +1,13 @@
 """What happens around every case, whichever runner starts it."""
 
-import faulthandler
-import functools
 import os
 import unittest
-from collections.abc import Callable
-from typing import NoReturn
 
 import torch
 
 from devtest import settings, this_process
 from devtest.cases.case import Case
-from devtest.cases.lifecycle import torch_state
+from devtest.cases.lifecycle import endings, exit_guard, seeding, torch_state
 from devtest.hardware import registry
 from devtest.hardware.backend import Policy
 
@@ -19,26 +15,38 @@ __unittest = __tracebackhide__ = True
 
 
 class Running:
-    """Seeds the case called `name` and applies its device's policies. `end` puts torch's settings back."""
+    """Seeds the case called `name` and applies its device's policies. `end` judges its ending and puts all back."""
 
     def __init__(self, case: Case, name: str) -> None:
+        exit_guard.install(os.getpid())
+        torch_state.forget_compiled_code()
         self._settings, self._checked_sparse = torch_state.snapshot(), torch._C._check_sparse_tensor_invariants()
-        self._outer, self._real_exit = (this_process.running_case, this_process.running_device), os._exit
-        home, seed = case.home, settings.seed_for(name)
-        this_process.running_case, this_process.running_device = name, home
-        os._exit = functools.partial(_exit_in_a_case, os._exit, os.getpid())
+        # One that names its own device may yet skip for the lack of it.
+        device = "cpu" if case.own_device and registry.problem(case.home) else case.home
+        self._outer, this_process.case = this_process.case, this_process.RunningCase(name, device)
+        seed = settings.seed_for(name)
         try:
-            torch_state.seed_all(seed)
+            seeding.seed_all(seed)
             # As PyTorch's TestCase does: a malformed sparse tensor raises instead of corrupting memory.
             torch._C._set_check_sparse_tensor_invariants(True)
-            self._hooks = registry.backends()[home].around_case(_policy(case, seed))
+            self._hooks = registry.backends()[device].around_case(_policy(case, seed))
             self._hooks.__enter__()
         except BaseException:
             self._put_back()
             raise
+        self._watch = endings.Watch()
 
     def end(self, mishap: BaseException | None) -> None:
         """The device's hooks see what the case raised, and may fail it."""
+        try:
+            unnoticed = self._watch.end(has_failed=mishap is not None)
+            torch_state.forget_compiled_code()
+        finally:
+            self._leave_hooks(mishap)
+        if unnoticed:
+            raise AssertionError("\n".join(unnoticed))
+
+    def _leave_hooks(self, mishap: BaseException | None) -> None:
         try:
             self._hooks.__exit__(type(mishap) if mishap else None, mishap, mishap.__traceback__ if mishap else None)
         except BaseException as error:
@@ -48,28 +56,23 @@ class Running:
             self._put_back()
 
     def _put_back(self) -> None:
-        this_process.running_case, this_process.running_device = self._outer
-        os._exit = self._real_exit
+        this_process.case = self._outer
         # Apart from the snapshot, which is quick to restore only if nothing in it has changed.
         torch._C._set_check_sparse_tensor_invariants(bool(self._checked_sparse))
         torch_state.restore(self._settings)
 
 
-def _exit_in_a_case(real_exit: Callable[[int], NoReturn], pid: int, status: int) -> NoReturn:
-    """Stands in for os._exit, which would otherwise end pytest or unittest early, and green."""
-    if os.getpid() != pid or not this_process.running_case:
-        real_exit(status)
-    os.write(this_process.crash_log, f"{this_process.running_case} called os._exit({status})\n".encode())
-    faulthandler.dump_traceback(this_process.crash_log, all_threads=False)
-    real_exit(status if this_process.is_supervised else status % 256 or 1)
-
-
 def _policy(case: Case, seed: int) -> Policy:
     declared = case.test.marks
+    if case.own_device and declared.home == "cpu":
+        # It was not written for devtest's policies, and must pass as it does under plain pytest.
+        return Policy(seed, side_stream=False, leak_check=False, isolated=declared.isolated)
     target = settings.current().target
     # MAGMA works on the default stream whatever the current one is.
     uses_magma = (target and "magma" in target.requires) or "magma" in map(str, declared.requirements)
-    return Policy(seed, not (declared.default_stream or uses_magma), not declared.no_leak_check, declared.isolated)
+    # A process group keeps buffers until it is destroyed, which is after the case.
+    leak_check = not (declared.no_leak_check or declared.ranks)
+    return Policy(seed, not (declared.default_stream or uses_magma), leak_check, declared.isolated)
 
 
 def could_be_expected(case: Case, error: BaseException) -> bool:

@@ -1,105 +1,203 @@
-"""The process-wide state that a case must neither inherit nor leave behind: random streams and torch's settings."""
+"""The one list of torch's process-wide state, which a case must not hand on to the next.
 
+testing/unit/cases/lifecycle/torch_state_test.py holds the list to the setters that the installed torch has.
+"""
+
+import contextlib
 import functools
 import operator
-import random
+import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
+import torch.backends.opt_einsum
+from torch.utils._config_module import ConfigModule
+from torch.utils._python_dispatch import _get_current_dispatch_mode
+
+from devtest.cases.lifecycle import float32_precision
 
 _C: Any = torch._C
-_Setting = tuple[Callable[[], Any], Callable[[Any], Any]]
-"""Its getter and its setter."""
 
 
-def seed_all(seed: int) -> None:
-    # torch.manual_seed formats a stack trace for every device type that has not started.
-    torch.default_generator.manual_seed(seed)
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed_all(seed)
-    random.seed(seed)
-    np.random.seed(seed)
+class Setting(NamedTuple):
+    get: Callable[[], Any]
+    put: Callable[[Any], object]
 
 
-def _unless_mixed(getter: Callable[[], Any]) -> Callable[[], Any]:
-    """torch refuses to read an older TF32 switch while a newer one disagrees with it."""
+def _native(setter: str, getter: str = "", *arguments: str) -> dict[str, Setting]:
+    """One of `torch._C`, if this version and build of torch have it."""
+    get, put = getattr(_C, getter or setter.replace("set_", "get_", 1), None), getattr(_C, setter, None)
+    if not (get and put):
+        return {}
+    if arguments:
+        get, put = functools.partial(get, *arguments), functools.partial(put, *arguments)
+    return {" ".join([setter, *arguments]): Setting(get, lambda was: put(*was) if type(was) is tuple else put(was))}
 
-    def get() -> Any:
-        try:
-            return getter()
-        except RuntimeError:
-            return None
 
-    return get
+def _attribute(owner: object, name: str) -> Setting:
+    return Setting(functools.partial(getattr, owner, name), functools.partial(setattr, owner, name))
+
+
+def _stack(depth: Callable[[], Any], pop: Callable[[], object]) -> Setting:
+    """Of contexts that were entered and never left."""
+
+    def unwind(was: int) -> None:
+        while depth() > was:
+            pop()
+
+    return Setting(depth, unwind)
 
 
 def _default_device() -> Any:
     # torch.get_default_device makes a tensor to find out.
     context = torch._GLOBAL_DEVICE_CONTEXT.__dict__.get("device_context")
-    return context.device if context else ""
+    return context and context.device
 
 
-def _drop_function_modes(depth: int) -> None:
-    while _C._len_torch_function_stack() > depth:
-        _C._pop_torch_function_stack()
+def _autocast_depth() -> int:
+    torch.autocast_increment_nesting()
+    return torch.autocast_decrement_nesting()
 
 
-def _switch(name: str, setter: str = "") -> _Setting:
-    get, put = getattr(_C, f"_get_{name}"), getattr(_C, f"_set_{setter or name}")
-    return get, lambda value: put(*value) if isinstance(value, tuple) else put(value)
+def _leave_autocast() -> None:
+    torch.autocast_decrement_nesting()
+    torch.clear_autocast_cache()
 
 
-def _bound(getter: Any, setter: Any, *args: str) -> _Setting:
-    return functools.partial(getter, *args), functools.partial(setter, *args)
+def _saved_tensor_hooks() -> Any:
+    return _C._autograd._top_saved_tensors_default_hooks(True)
 
 
-def _set_together(first: Callable[[], Any], second: Callable[[], Any], put: Callable[..., Any]) -> list[_Setting]:
-    return [(first, lambda was: put(was, second())), (second, lambda was: put(first(), was))]
+def _drop_saved_tensor_hooks(was: object) -> None:
+    while _saved_tensor_hooks() not in (was, None):
+        _C._autograd._pop_saved_tensors_default_hooks()
 
 
-_PRECISIONS = [("generic", "all"), ("cuda", "all"), ("mkldnn", "all")]
-_PRECISIONS += [(backend, operation) for backend in ("cuda", "mkldnn") for operation in ("matmul", "conv", "rnn")]
+def _compiler_stance() -> Any:
+    """None for the default, which it also is until Dynamo is imported."""
+    frames = sys.modules.get("torch._dynamo.eval_frame")
+    return frames._stance if frames and frames._stance != frames.DynamoStance() else None
 
-# In the order of restoring: a setting comes before those that it also changes.
-_SETTINGS: list[_Setting] = [
-    (torch.get_default_dtype, torch.set_default_dtype),
-    (_default_device, lambda was: torch.set_default_device(was or None)),
-    (_C._len_torch_function_stack, _drop_function_modes),
-    (torch.is_grad_enabled, _C._set_grad_enabled),
-    *_set_together(torch.is_anomaly_enabled, torch.is_anomaly_check_nan_enabled, torch.set_anomaly_enabled),
-    (torch.get_num_threads, torch.set_num_threads),
-    *_set_together(
-        _C._get_deterministic_algorithms,
-        _C._get_deterministic_algorithms_warn_only,
-        lambda mode, warn_only: torch.use_deterministic_algorithms(mode, warn_only=warn_only),
+
+def _set_compiler_stance(was: Any) -> None:
+    frames = sys.modules["torch._dynamo.eval_frame"]
+    frames._set_stance(was or frames.DynamoStance())
+
+
+_SWITCHES = """
+    autograd_fallback_mode backcompat_broadcast_warn backcompat_keepdim_warn blas_preferred_backend
+    cpu_allow_fp16_reduced_precision_reduction cublas_allow_bf16_reduced_precision_reduction
+    cublas_allow_fp16_accumulation cublas_allow_fp16_reduced_precision_reduction cudnn_benchmark cudnn_depthwise_kernel
+    cudnn_deterministic cudnn_enabled deterministic_fill_uninitialized_memory dtensor_allow_implicit_replication
+    graph_executor_optimize linalg_preferred_backend math_sdp_allow_fp16_bf16_reduction miopen_immediate
+    mkldnn_deterministic mkldnn_enabled nnpack_enabled onednn_allow_tf32 qengine rocm_fa_preferred_backend
+    sdp_priority_order sm_carveout_experimental torch_function_state warnAlways
+"""
+_NATIVE = [
+    *(_native(f"_set_{name}") for name in _SWITCHES.split()),
+    *(
+        _native(f"_set_sdp_use_{name}", f"_get_{name}_sdp_enabled")
+        for name in ("flash", "fa3", "mem_efficient", "math", "cudnn", "overrideable")
+    ),
+    *(
+        _native(f"_set_{name}_enabled", f"_is_{name}_enabled")
+        for name in ("fwd_grad", "grad_layout_enforcement", "multithreading", "view_replay")
+    ),
+    *(
+        _native(f"_set_{name}", f"_{name}")
+        for name in ("override_stale_capture_stream", "warn_on_accumulate_grad_stream_mismatch")
+    ),
+    _native("_set_grad_enabled", "is_grad_enabled"),
+    _native("set_num_threads"),
+    _native("set_autocast_cache_enabled", "is_autocast_cache_enabled"),
+    *(_native("set_autocast_enabled", "is_autocast_enabled", device) for device in ("cpu", "cuda")),
+    *(_native("set_autocast_dtype", "get_autocast_dtype", device) for device in ("cpu", "cuda")),
+    _native("_cuda_set_cudnn_benchmark_limit"),
+    _native("_cuda_set_sync_debug_mode"),
+]
+
+SETTINGS: dict[str, Setting] = {
+    "_set_default_tensor_type": Setting(
+        _C._get_default_device,
+        lambda was: _C._set_default_tensor_type(getattr(torch if was == "cpu" else torch.cuda, "FloatTensor")),  # noqa: B009
+    ),
+    "_set_default_dtype": Setting(torch.get_default_dtype, torch.set_default_dtype),
+    "set_default_device": Setting(_default_device, torch.set_default_device),
+    "function modes": _stack(_C._len_torch_function_stack, _C._pop_torch_function_stack),
+    "_set_dispatch_mode": _stack(
+        _C._len_torch_dispatch_stack,
+        lambda: _get_current_dispatch_mode().__exit__(None, None, None),  # type: ignore[union-attr]
+    ),
+    "autocast nesting": _stack(_autocast_depth, _leave_autocast),
+    "forward AD": _stack(lambda: torch.autograd.forward_ad._current_level, torch.autograd.forward_ad.exit_dual_level),
+    "saved tensor hooks": Setting(_saved_tensor_hooks, _drop_saved_tensor_hooks),
+    "set_anomaly_enabled": Setting(
+        lambda: (torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled()),
+        lambda was: torch.set_anomaly_enabled(*was),
+    ),
+    "_set_deterministic_algorithms": Setting(
+        lambda: (_C._get_deterministic_algorithms(), _C._get_deterministic_algorithms_warn_only()),
+        lambda was: _C._set_deterministic_algorithms(was[0], warn_only=was[1]),
     ),
     # No getter says whether denormals are flushed, but this thread's arithmetic shows it.
-    (lambda tiny=5e-324: tiny * 2 == 0, torch.set_flush_denormal),
-    *(_bound(torch.is_autocast_enabled, torch.set_autocast_enabled, device) for device in ("cpu", "cuda")),
-    *(_bound(torch.get_autocast_dtype, torch.set_autocast_dtype, device) for device in ("cpu", "cuda")),
-    *map(_switch, ["deterministic_fill_uninitialized_memory", "warnAlways", "qengine"]),
-    *map(_switch, ["cudnn_enabled", "cudnn_benchmark", "cudnn_deterministic"]),
-    *map(_switch, ["mkldnn_enabled", "mkldnn_deterministic", "nnpack_enabled"]),
-    *map(_switch, ["linalg_preferred_backend", "cublas_allow_fp16_accumulation", "math_sdp_allow_fp16_bf16_reduction"]),
-    *(_switch(f"cublas_allow_{dtype}_reduced_precision_reduction") for dtype in ("fp16", "bf16")),
-    *(_switch(f"{name}_sdp_enabled", f"sdp_use_{name}") for name in ("flash", "mem_efficient", "math", "cudnn")),
-    (_unless_mixed(_C._get_cudnn_allow_tf32), _C._set_cudnn_allow_tf32),
-    (_unless_mixed(_C._get_float32_matmul_precision), _C._set_float32_matmul_precision),
-    *(_bound(_C._get_fp32_precision_getter, _C._set_fp32_precision_setter, *key) for key in _PRECISIONS),
-]
-_GETTERS = [get for get, _ in _SETTINGS]
+    "set_flush_denormal": Setting(lambda tiny=5e-324: tiny * 2 == 0, torch.set_flush_denormal),  # type: ignore[misc]
+    "_set_fp32_precision_setter": Setting(float32_precision.get, float32_precision.put),
+    "set_printoptions": Setting(vars(torch._tensor_str.PRINT_OPTS).copy, vars(torch._tensor_str.PRINT_OPTS).update),
+    "set_stance": Setting(_compiler_stance, _set_compiler_stance),
+    "set_fastpath_enabled": _attribute(torch.backends.mha, "_is_fastpath_enabled"),
+    "opt_einsum": _attribute(torch.backends.opt_einsum, "enabled"),
+    "opt_einsum strategy": _attribute(torch.backends.opt_einsum, "strategy"),
+    **{
+        f"set_{name}": _attribute(torch.__future__, f"_{name}")
+        for name in ("overwrite_module_params_on_conversion", "swap_module_params_on_conversion")
+    },
+    **{name: setting for each in _NATIVE for name, setting in each.items()},
+}
+"""By the name of its setter, in the order of restoring: a setting comes before those that it also changes."""
+
+_GETTERS = [each.get for each in SETTINGS.values()]
+_config_changes: list[tuple[ConfigModule, str, object]] = []
+"""The old value of each entry that was assigned in `torch._dynamo.config` and its like: too many to read each time."""
 
 
-def snapshot() -> list[Any]:
-    return list(map(operator.call, _GETTERS))
+class Snapshot(NamedTuple):
+    values: list[Any]
+    config_changes: int
 
 
-def restore(saved: list[Any]) -> None:
-    """Sets only what changed: some setters import half of torch on first use."""
-    if snapshot() == saved:
+def snapshot() -> Snapshot:
+    _note_config_changes()
+    return Snapshot(list(map(operator.call, _GETTERS)), len(_config_changes))
+
+
+def restore(saved: Snapshot) -> None:
+    """Sets only what has changed."""
+    if (now := snapshot()) == saved:
         return
-    for (get, put), was in zip(_SETTINGS, saved, strict=True):
-        if was is not None and get() != was:
-            put(was)
+    if now.values != saved.values:
+        for (get, put), was in zip(SETTINGS.values(), saved.values, strict=True):
+            if get() != was:
+                put(was)
+    for module, name, was in _config_changes[saved.config_changes :][::-1]:
+        setattr(module, name, was)
+    del _config_changes[saved.config_changes :]
+
+
+@functools.cache
+def _note_config_changes() -> None:
+    assign = ConfigModule.__setattr__
+
+    def note_and_assign(module: ConfigModule, name: str, value: object) -> None:
+        if name not in module._bypass_keys:
+            with contextlib.suppress(AttributeError):
+                _config_changes.append((module, name, getattr(module, name)))
+        assign(module, name, value)
+
+    ConfigModule.__setattr__ = note_and_assign  # type: ignore[assignment,method-assign]
+
+
+def forget_compiled_code() -> None:
+    """Dynamo compiles a function eight times at most, and after that runs it eagerly without saying so."""
+    if (frames := sys.modules.get("torch._dynamo.convert_frame")) and frames.input_codes.seen:
+        torch.compiler.reset()

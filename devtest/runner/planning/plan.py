@@ -1,98 +1,107 @@
 """Chooses the cases that this process runs, from all that its files hold."""
 
+import functools
 import itertools
 import random
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from devtest import settings
 from devtest.cases import selection
-from devtest.cases.case import Case
+from devtest.cases.selection import Selection
 from devtest.hardware import registry
-from devtest.runner.planning import targets as routing
-from devtest.runner.process.journal import CaseId, Planned
+from devtest.runner.planning import last_failed, targets
+from devtest.runner.planning.entries import Entry, told_apart
+from devtest.runner.process.journal import Planned
 from devtest.settings import Settings, Target, UsageError
 
-
-class Entry(NamedTuple):
-    id: CaseId
-    case: Case
-    handle: Any
-    """What its engine needs to run it: a class, a test or a pytest item."""
+_MOST_RUNS = 2_000_000
 
 
-def entry(file: str, group: str, case: Case, handle: object, name: str = "") -> Entry:
-    dtype = "_".join(case.dtype_names)
-    return Entry(CaseId(file, group, name or case.name, case.test.source_name, case.home, dtype), case, handle)
+class Plan(NamedTuple):
+    mine: list[Entry]
+    spare: list[Entry]
+    """Other shards' cases. If all of `mine` skip, these are tried until one runs, to show that the target does."""
+    summary: Planned
 
 
-def is_selected(chosen: selection.Selection, each: Entry) -> bool:
-    return chosen.allows(each.case) and chosen.allows_names(_names(each.id))
+def is_selected(chosen: Selection, each: Entry) -> bool:
+    return chosen.allows(each.case) and chosen.allows_names(selection.names_of(each.id))
 
 
-def _names(case: CaseId) -> Iterable[str]:
-    """As generated, as written, and with one part of each."""
-    module = case.file.removesuffix(".py").replace("/", ".")
-    written_class, _, written_test = case.source.rpartition(".")
-    for group, name in itertools.product((case.group, written_class), (case.name, written_test)):
-        yield f"{module}.{group}.{name}" if group else f"{module}.{name}"
-
-
-def plan(entries: Sequence[Entry], absent: Counter[str]) -> tuple[list[Entry], Planned]:
+def make(entries: Sequence[Entry], absent: Counter[str]) -> Plan:
     """This shard's cases. `absent` counts, by device, those that were not made."""
     current = settings.current()
     chosen, target = selection.of(current), current.target
-    entries = _told_apart(entries)
+    entries, notes, warnings = told_apart(entries), list[str](), list[str]()
     if target:
-        entries = _of_target(target, entries)
+        entries, warnings = _of_target(target, entries), targets.cases_with_no_target(absent)
+        warnings += [f"the filter {word} selects none of this target's cases." for word in _idle_filters(entries)]
     else:
         chosen.require_asked_devices()
-        _require_named_cases(current, entries)
-    selected = [each for each in entries if is_selected(chosen, each)]
+        require_working_filters(entries)
+    selected = _by_last_result([each for each in entries if is_selected(chosen, each)], current, notes)
     is_narrowed = len(selected) < len(entries)
     selected, unusable = on_usable_devices(selected)
-    mine = _shard(selected, current)
-    notes, warnings = absence_notes(absent + unusable), []
+    mine, spare, vouches = _shard(selected, current)
     if target:
-        notes, warnings = [], routing.untagged_skips(target, (each.case for each in mine))
-        warnings += [
-            f"{count} {name} cases belong to no target: add {name} to devices." for name, count in absent.items()
-        ]
-    if is_narrowed and selected and current.shard_count > 1 and all(each.case.skip_reason() for each in selected):
-        warnings.append("every case that the flags select is skipped.")
-    return mine, Planned([each.id for each in mine], len(selected), is_narrowed, notes, warnings)
-
-
-def _told_apart(entries: Sequence[Entry]) -> Sequence[Entry]:
-    """Two classes may have one name, but each case needs a result of its own."""
-    seen: dict[CaseId, int] = {}
-    unique = []
-    for each in entries:
-        count = seen[each.id] = seen.get(each.id, 0) + 1
-        unique.append(each if count == 1 else each._replace(id=each.id._replace(name=f"{each.id.name}.{count}")))
-    return unique
+        warnings += targets.untagged_skips(target, (each.case for each in mine))
+    else:
+        notes += absence_notes(absent + unusable)
+    mine = _repeated(_shuffled(mine, current.order_seed), current)
+    return Plan(mine, spare, Planned([each.id for each in mine], len(selected), is_narrowed, notes, warnings, vouches))
 
 
 def _of_target(target: Target, entries: Sequence[Entry]) -> list[Entry]:
-    splits = [registry.parse(text) for text in target.split_by]
-    owned = [each for each in entries if routing.owns(target, splits, each.case)]
-    routing.require_reserved_gpus(target, (each.case for each in owned))
+    owned = targets.owned(target, entries)
+    targets.require_reserved_gpus(target, (each.case for each in owned))
     by_rule = selection.of(settings.read({}, dict(target.selection)))
     kept = [each for each in owned if is_selected(by_rule, each)] if target.selection else owned
     if owned and not kept:
         flags = " ".join(f"--{flag}={value}" for flag, value in target.selection)
         raise UsageError(f"the rule's own {flags} selects none of this target's cases: correct its args or env.")
     if all(each.case.skip_reason() for each in kept):
-        routing.refuse_idle_target(target, [each.case.skip_reason() for each in kept])
+        targets.refuse_idle_target(target, [each.case.skip_reason() for each in kept])
     return owned
 
 
-def _require_named_cases(current: Settings, entries: Sequence[Entry]) -> None:
-    for word in current.filters:
-        alone = selection.of(Settings(filters=(word,)))
-        if word.startswith("=") and not any(alone.allows_names(_names(each.id)) for each in entries):
-            raise UsageError(f"no class or case on this machine is named {word[1:]}: --test_list lists them.")
+def _idle_filters(entries: Sequence[Entry]) -> list[str]:
+    """The words that select nothing, where that could go unnoticed because others do."""
+    wanted = [word for word in settings.current().filters if not word.startswith("-")]
+    idle = [word for word in wanted if not _selects_any(word, entries)] if len(wanted) > 1 else []
+    return idle if len(idle) < len(wanted) else []
+
+
+def _selects_any(word: str, entries: Sequence[Entry]) -> bool:
+    alone = selection.of(Settings(filters=(word,)))
+    return any(alone.allows_names(selection.names_of(each.id)) for each in entries)
+
+
+def require_working_filters(entries: Sequence[Entry]) -> None:
+    for word in settings.current().filters:
+        if word.startswith("=") and not _selects_any(word, entries):
+            raise UsageError(f"no class or case on this machine is named {word.lstrip('=')}: --test_list lists them.")
+    for word in _idle_filters(entries):
+        raise UsageError(f"the filter {word} selects no case on this machine: correct it, or see --test_list.")
+
+
+def _by_last_result(selected: list[Entry], current: Settings, notes: list[str]) -> list[Entry]:
+    if not (current.last_failed or current.failed_first):
+        return selected
+    if current.is_under_bazel:
+        raise UsageError("--test_last_failed needs state that Bazel does not keep: use a failure's replay command.")
+    read = functools.cache(last_failed.read)
+    seeds = [last_failed.seed_of(each.id, read(each.id.file)) for each in selected]
+    failed = [(each, seed) for each, seed in zip(selected, seeds, strict=True) if seed is not None]
+    if not current.last_failed:
+        return [each for each, _ in failed] + [each for each, seed in zip(selected, seeds, strict=True) if seed is None]
+    if not failed:
+        notes.append("none of these cases failed last time, so all were run.")
+        return selected
+    if current.seed != Settings.seed or current.repeat > 1:
+        return [each for each, _ in failed]
+    return [each if seed == current.seed else each._replace(id=each.id._replace(seed=seed)) for each, seed in failed]
 
 
 def on_usable_devices(entries: Sequence[Entry]) -> tuple[list[Entry], Counter[str]]:
@@ -105,15 +114,38 @@ def absence_notes(absent: Counter[str]) -> list[str]:
     return [f"{count} {device} cases not run: {registry.problem(device)}." for device, count in absent.items() if count]
 
 
-def _shard(selected: list[Entry], current: Settings) -> list[Entry]:
-    mine = selected
-    if current.shard_count > 1:
-        # By name, since each shard may have found the cases in another order.
-        ids = set(sorted(each.id for each in selected)[current.shard_index :: current.shard_count])
-        mine = [each for each in selected if each.id in ids]
-    if not current.order_seed:
+def _shard(selected: list[Entry], current: Settings) -> tuple[list[Entry], list[Entry], bool]:
+    """This shard's cases, its spare ones, and whether it is the shard that fails if no case of the target runs."""
+    if current.shard_count == 1:
+        return selected, [], True
+    # By identity, since each shard may have found the cases in another order.
+    identities = sorted({each.id.identity for each in selected})
+    own = set(identities[current.shard_index :: current.shard_count])
+    mine = [each for each in selected if each.id.identity in own]
+    runnable = [each for each in selected if not each.case.skip_reason()]
+    vouches = min(each.id.identity for each in runnable) in own if runnable else current.shard_index == 0
+    return mine, [each for each in runnable if vouches and each.id.identity not in own], vouches
+
+
+def _shuffled(mine: list[Entry], order_seed: int) -> list[Entry]:
+    """Within each class, which is set up once."""
+    if not order_seed:
         return mine
-    # Within each class, which is set up once.
-    shuffler = random.Random(current.order_seed)
+    shuffler = random.Random(order_seed)
     groups = [list(group) for _, group in itertools.groupby(mine, lambda each: each.id[:2])]
     return [each for group in groups for each in shuffler.sample(group, len(group))]
+
+
+def seeds_to_repeat_with(cases: int) -> range:
+    current = settings.current()
+    if cases * current.repeat > _MOST_RUNS:
+        raise UsageError(
+            f"--test_repeat={current.repeat} of {cases} cases is over the limit of {_MOST_RUNS} runs: select fewer."
+        )
+    return range(current.seed, current.seed + current.repeat)
+
+
+def _repeated(mine: list[Entry], current: Settings) -> list[Entry]:
+    if current.repeat == 1 or current.list_only:
+        return mine
+    return [each._replace(id=each.id._replace(seed=seed)) for seed in seeds_to_repeat_with(len(mine)) for each in mine]

@@ -1,5 +1,6 @@
 """Which of a macro's Bazel targets each case belongs to, and what is wrong with how the BUILD file splits them."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
@@ -8,8 +9,14 @@ from devtest.cases.case import Case
 from devtest.cases.marks import SLOW_REASON
 from devtest.hardware import registry
 from devtest.hardware.requirement import Requirement, gpus_needed
+from devtest.results import Result, Status
+from devtest.runner.planning import gpu_hints
+from devtest.runner.planning.entries import Entry
 from devtest.runner.verdict import commonest
 from devtest.settings import Target, UsageError
+
+# What torch and Triton say when they find none.
+_NO_GPU = re.compile(r"not compiled with CUDA|No (CUDA|HIP) GPUs are|no NVIDIA driver|no CUDA-capable|0 active drivers")
 
 
 def require_hardware(target: Target) -> None:
@@ -32,18 +39,70 @@ def require_hardware(target: Target) -> None:
             )
 
 
-def owns(target: Target, splits: Sequence[Requirement], case: Case) -> bool:
+def owned(target: Target, entries: Sequence[Entry]) -> list[Entry]:
+    """A case whose test picks its own device may also be in the CPU target, where it finds no GPU."""
+    splits = [registry.parse(text) for text in target.split_by]
+    if target.device != "cuda" or not target.has_cpu_and_cuda:
+        return [each for each in entries if _owns(target, splits, each.case)]
+    run_on_gpu = {each.id.source for each in entries if each.case.device == "cuda" and not each.case.skip_reason()}
+    kept = []
+    for each in entries:
+        if _owns(target, splits, each.case):
+            kept.append(each)
+        elif each.case.device and each.id.source in run_on_gpu:
+            continue
+        elif target.split == _split_of(splits, each.case) and _may_need_gpu(each):
+            kept.append(each if _is_tied_to_cpu(each.case) else each.on("cuda"))
+    return kept
+
+
+def _owns(target: Target, splits: Sequence[Requirement], case: Case) -> bool:
     device = case.device or next(each for each in (case.home, "cpu", target.devices[0]) if each in target.devices)
-    if device != target.device:
-        return False
+    return device == target.device and target.split == _split_of(splits, case)
+
+
+def _split_of(splits: Sequence[Requirement], case: Case) -> str | None:
     own = case.requirements if splits else ()
-    return target.split == next((str(split) for split in splits if any(each.implies(split) for each in own)), None)
+    return next((str(split) for split in splits if any(each.implies(split) for each in own)), None)
+
+
+def _is_tied_to_cpu(case: Case) -> bool:
+    return bool(case.device or case.own_device or case.test.marks.only_on)
+
+
+def _may_need_gpu(each: Entry) -> bool:
+    """Of a case that belongs to the CPU target."""
+    case = each.case
+    if case.home != "cpu" or case.test.mistake or not each.id.file.endswith(".py"):
+        return False
+    hints = gpu_hints.of(each)
+    return all(hints) if _is_tied_to_cpu(case) else any(hints)
+
+
+def judge_missing_gpu(target: Target, each: Entry, result: Result) -> Result:
+    """In a CPU target, the result of a case that wanted a GPU depends on whether the GPU target runs that case."""
+    if result.status is Status.PASSED or target.device != "cpu" or _is_tied_to_cpu(each.case):
+        return result
+    has_failed_for_it = result.status.is_bad and _NO_GPU.search(result.message)
+    has_skipped_for_it = result.status is Status.SKIPPED and gpu_hints.GPU.search(result.message)
+    if not (has_failed_for_it or has_skipped_for_it) or not target.has_cpu_and_cuda:
+        return result
+    if not _may_need_gpu(each):
+        message = f"it needs a GPU ({result.message}), and no GPU target knows that: mark it with @devtest.onlyCUDA."
+        return result._replace(status=Status.ERROR, message=message)
+    if has_failed_for_it:
+        return Result(each.id, Status.SKIPPED, result.seconds, "needs a GPU, and runs in the rule's cuda target")
+    return result
+
+
+def cases_with_no_target(absent: Counter[str]) -> list[str]:
+    return [f"{count} {name} cases belong to no target: add {name} to devices." for name, count in absent.items()]
 
 
 def require_reserved_gpus(target: Target, cases: Iterable[Case]) -> None:
     reserved = max(1, gpus_needed(map(registry.parse, target.needs)))
     for case in cases:
-        if case.test.marks.requirements and (needed := gpus_needed(case.requirements)) > reserved:
+        if case.test.marks.can_skip and (needed := gpus_needed(case.requirements)) > reserved:
             raise UsageError(
                 f"{case.test.source_name} needs {needed} GPUs, but its target reserves {reserved}: "
                 f'put "gpus>={needed}" first in the rule\'s split_by.'
@@ -72,7 +131,7 @@ def untagged_skips(target: Target, cases: Iterable[Case]) -> list[str]:
     unmet = Counter(
         next((each for each in case.requirements if registry.shortfall([each])), None)
         for case in cases
-        if case.test.marks.requirements and not case.test.marks.declared_skip(case.device)
+        if case.test.marks.can_skip and not case.test.marks.declared_skip(case.device)
     )
 
     def remedy(each: Requirement) -> str:

@@ -4,10 +4,9 @@ import contextlib
 import ctypes
 import os
 import signal
-import subprocess
 import sys
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NoReturn
 
@@ -22,8 +21,8 @@ def _prctl(option: int, value: int) -> None:
     ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
 
 
-def die_with_parent() -> None:
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+def die_with_parent(by: int = signal.SIGKILL) -> None:
+    _prctl(_PR_SET_PDEATHSIG, by)
 
 
 def adopt_orphans() -> None:
@@ -53,10 +52,8 @@ def fork(work: Callable[[], NoReturn]) -> int | None:
     A child has none of them, and would wait for ever for torch's pool, or for CUDA. Only a fork can tell, since
     OpenBLAS stops its own threads for one.
     """
-    exiting.flush_files()
     gate_out, gate_in = os.pipe()
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        pid = os.fork()
+    pid = fork_regardless()
     if pid == 0:
         os.close(gate_in)
         if not os.read(gate_out, 1):
@@ -74,19 +71,16 @@ def fork(work: Callable[[], NoReturn]) -> int | None:
     return pid if is_safe else None
 
 
-def start_again(environ: Mapping[str, str], descriptors: Collection[int]) -> int:
-    """Runs this process's command line anew, and returns its pid."""
-    command = [sys.executable, *sys.orig_argv[1:]]
-    process = subprocess.Popen(command, cwd=_starting_folder(), env=environ, pass_fds=descriptors)
-    process.returncode = 0  # The caller waits for it.
-    return process.pid
+def fork_regardless() -> int:
+    exiting.flush_files()
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return os.fork()
 
 
-def _starting_folder() -> str | None:
-    """The test file may have left it."""
-    main = sys.modules["__main__"]
-    file = getattr(main, "__file__", "")
-    return file.removesuffix(sys.argv[0]) or None if file.endswith(sys.argv[0]) else None
+def can_fork() -> bool:
+    if pid := fork(lambda: os._exit(0)):
+        os.waitpid(pid, 0)
+    return bool(pid)
 
 
 def children() -> set[int]:
@@ -115,4 +109,4 @@ def describe_exit(status: int) -> str:
         return f"its process exited early, with status {os.WEXITSTATUS(status)}"
     number = os.WTERMSIG(status)
     name = signal.Signals(number).name if number in signal.Signals.__members__.values() else f"signal {number}"
-    return f"its process was killed by {name}" + " (out of memory?)" * (number == signal.SIGKILL)
+    return f"its process was killed by {name}{' (out of memory?)' if number == signal.SIGKILL else ''}"

@@ -3,16 +3,13 @@
 import atexit
 import contextlib
 import ctypes
-import dis
 import gc
 import io
+import multiprocessing.util
 import os
 import stat
 import sys
-import threading
-import weakref
 from os import _exit  # The real one, even while a case has replaced it.
-from types import FrameType
 from typing import NoReturn
 
 _LINE_BUFFERED = 1
@@ -27,18 +24,15 @@ def write_lines_at_once() -> None:
 
 
 def run_exit_handlers() -> None:
-    """As Python does, except that nothing waits for a thread or a process that a case has left running."""
-    for hook in reversed(threading._threading_atexits):  # type: ignore[attr-defined]
-        hook()
-    if "multiprocessing.util" in sys.modules:
-        from multiprocessing import active_children, util
-
-        util.Finalize(None, lambda: [child.kill() for child in active_children()], exitpriority=0)  # type: ignore[func-returns-value]
-    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
-        # These only take operators out of a dispatcher that ends with the process, and are slow in a forked one.
-        if (pending := finalizer.peek()) and getattr(pending[1], "__module__", "") == "torch.library":
-            finalizer.atexit = False
+    """As `multiprocessing` does in a forked process, except that nothing waits for what a case has left running."""
+    # After the users' handlers and before the one that joins children.
+    multiprocessing.util.Finalize(None, _kill_processes, exitpriority=0)
     atexit._run_exitfuncs()
+
+
+def _kill_processes() -> None:
+    for child in multiprocessing.active_children():
+        child.kill()
 
 
 def flush_files() -> None:
@@ -67,13 +61,3 @@ def _is_file_being_written(descriptor: int) -> bool:
 def exit_at_once(status: int) -> NoReturn:
     flush_files()
     _exit(status)
-
-
-def would_be_caught(frame: FrameType | None) -> bool:
-    """Whether an exception raised in `frame` would meet a `try` or a `with` on its way out."""
-    while frame:
-        handlers = dis.Bytecode(frame.f_code).exception_entries  # type: ignore[attr-defined]
-        if any(handler.start <= frame.f_lasti < handler.end for handler in handlers):
-            return True
-        frame = frame.f_back
-    return False

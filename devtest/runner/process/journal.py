@@ -1,57 +1,17 @@
 """What a worker tells its supervisor. It is a file, so that all that was written outlives a crash."""
 
-import enum
 import fcntl
 import io
 import itertools
 import os
 import pickle
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
-from devtest.runner.process import children as processes
+from devtest.results import CaseId, Result, Status
+from devtest.runner.process import children
 
-
-class Status(enum.StrEnum):
-    PASSED = "passed"
-    FAILED = "failed"
-    ERROR = "error"
-    SKIPPED = "skipped"
-    EXPECTED_FAILURE = "expected failure"
-    NOT_RUN = "not run"
-
-    @property
-    def is_bad(self) -> bool:
-        return self in _BAD
-
-
-_BAD = frozenset([Status.FAILED, Status.ERROR, Status.NOT_RUN])
 _STATUS_OF = {status.value: status for status in Status}
-
-
-class CaseId(NamedTuple):
-    file: str
-    group: str
-    """Its class, or a function's module."""
-    name: str
-    source: str = ""
-    """The test's name as it is written."""
-    device: str = ""
-    dtype: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.group}.{self.name}" if self.group else self.name
-
-
-class Result(NamedTuple):
-    case: CaseId
-    status: Status
-    seconds: float = 0
-    message: str = ""
-    """One line: the skip's reason, or the error."""
-    details: str = ""
-    properties: Mapping[str, object] | None = None
 
 
 class Planned(NamedTuple):
@@ -63,6 +23,8 @@ class Planned(NamedTuple):
     """Whether the user's flags left any out."""
     notes: list[str]
     warnings: list[str]
+    vouches: bool = True
+    """Whether this is the shard that fails if no case of the whole target runs."""
 
 
 class Started(NamedTuple):
@@ -70,6 +32,21 @@ class Started(NamedTuple):
 
     blamed: list[CaseId]
     at: float
+    grace: float = 0
+    """Seconds that it may take beyond the limit."""
+
+
+class Waiting(NamedTuple):
+    what: str
+    """Empty once the wait is over."""
+
+
+class ParsedFlags(NamedTuple):
+    file_flags: tuple[str, ...]
+
+
+class RanSpareCase(NamedTuple):
+    """A case of another shard did not skip."""
 
 
 class Refused(NamedTuple):
@@ -81,9 +58,11 @@ class Refused(NamedTuple):
 class Ended(NamedTuple):
     wants_successor: bool = False
     is_crash: bool = False
+    exit_code: int | None = None
+    """Set if the worker only showed its help."""
 
 
-Event = Result | Planned | Started | Refused | Ended
+Event = Result | Planned | Started | Waiting | ParsedFlags | RanSpareCase | Refused | Ended
 
 
 @dataclass
@@ -91,6 +70,9 @@ class Progress:
     plan: Planned | None = None
     results: dict[CaseId, Result] = field(default_factory=dict)
     running: Started | None = None
+    waiting_for: str = ""
+    file_flags: tuple[str, ...] = ()
+    has_run_spare_case: bool = False
     refusal: str | None = None
     end: Ended | None = None
     """Of the latest worker."""
@@ -98,7 +80,7 @@ class Progress:
 
 class Journal:
     def __init__(self, descriptor: int | None = None) -> None:
-        self.descriptor = processes.memory_file("devtest-journal") if descriptor is None else descriptor
+        self.descriptor = children.memory_file("devtest-journal") if descriptor is None else descriptor
         fcntl.fcntl(self.descriptor, fcntl.F_SETFL, os.O_APPEND)
         self._progress = Progress()
         self._read_up_to = 0
@@ -129,7 +111,7 @@ class Journal:
     def _flatten(self, event: Event) -> tuple[Any, ...]:
         """Plain tuples pickle much faster than classes, and a planned case's number faster than its name."""
         if isinstance(event, Started):
-            return "started", list(map(self._numbers.get, event.blamed, event.blamed)), event.at
+            return "started", list(map(self._numbers.get, event.blamed, event.blamed)), *event[1:]
         if isinstance(event, Result):
             return "result", self._numbers.get(event.case, event.case), str(event.status), *event[2:]
         if isinstance(event, Planned):
@@ -138,7 +120,7 @@ class Journal:
 
     def _unflatten(self, flat: tuple[Any, ...]) -> Event:
         if flat[0] == "started":
-            return Started(list(map(self._case, flat[1])), flat[2])
+            return Started(list(map(self._case, flat[1])), *flat[2:])
         if flat[0] == "result":
             return Result(self._case(flat[1]), _STATUS_OF[flat[2]], *flat[3:])
         return Planned(list(map(CaseId._make, flat[1])), *flat[2:]) if flat[0] == "planned" else flat[1]
@@ -158,6 +140,12 @@ class Journal:
         elif isinstance(event, Planned):
             if not progress.plan:
                 progress.plan, self._numbers = event, dict(zip(event.cases, itertools.count()))
+        elif isinstance(event, Waiting):
+            progress.waiting_for = event.what
+        elif isinstance(event, ParsedFlags):
+            progress.file_flags = event.file_flags
+        elif isinstance(event, RanSpareCase):
+            progress.has_run_spare_case = True
         elif isinstance(event, Refused):
             progress.refusal = event.message
         else:

@@ -6,15 +6,17 @@ import re
 import signal
 import time
 
-from devtest.runner.process import children as processes
+from devtest.runner.process import children
 
 _SHOW_STACK = signal.SIGRTMIN + 4
-_BEFORE_THE_CASE = re.compile(r'(?m)^  File ".*/(unittest/case|_pytest/python)\.py".*\n(  .*\n?)*')
+_BEFORE_THE_CASE = re.compile(
+    r'(?m)^(  File ".*/devtest/.*\n)*  File ".*/(unittest/case|_pytest/python)\.py".*\n(  .*\n?)*'
+)
 
 
 class Stacks:
     def __init__(self, descriptor: int | None = None) -> None:
-        self.descriptor = processes.memory_file("devtest-stacks") if descriptor is None else descriptor
+        self.descriptor = children.memory_file("devtest-stacks") if descriptor is None else descriptor
 
     def answer_signals(self) -> None:
         """In the worker."""

@@ -1,81 +1,61 @@
 """Runs cases in worker processes, so that a crash or a hang fails the case that caused it and no other."""
 
-import atexit
 import contextlib
+import dataclasses
 import os
+import pickle
 import select
 import signal
 import time
-import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NoReturn
 
-from devtest import settings
+from devtest import settings, warm_process
+from devtest.request import Request
+from devtest.results import Result, Status
 from devtest.runner.output import console
-from devtest.runner.process import children as processes
-from devtest.runner.process import exiting
-from devtest.runner.process.journal import Ended, Journal, Progress, Result, Status
+from devtest.runner.process import children
+from devtest.runner.process.journal import Ended, Journal, Progress
 from devtest.runner.process.stacks import Stacks
+from devtest.runner.worker import Inherited, Worker
 
 MAX_CRASHES = 10
 
-Work = Callable[[Journal, int], None]
-"""Runs the cases that have no result yet. Takes the file descriptor for stacks, and ends by writing `Ended`."""
-
-_WORKER_VARIABLE = "DEVTEST_WORKER"
 # Often enough that little of the journal is left to read when the worker ends.
 _POLL_SECONDS = 0.1
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
-def become_worker_if_asked(work: Work) -> None:
-    """Does not return in a process that a supervisor has started again."""
-    if descriptors := os.environ.pop(_WORKER_VARIABLE, None):
-        journal, stacks = map(int, descriptors.split())
-        _be_worker(work, Journal(journal), Stacks(stacks), owns_exit_handlers=True)
-
-
-def _be_worker(work: Work, journal: Journal, stacks: Stacks, owns_exit_handlers: bool) -> NoReturn:
-    status = 1
-    try:
-        processes.die_with_parent()
-        stacks.answer_signals()
-        if not owns_exit_handlers:
-            atexit._clear()
-        work(journal, stacks.descriptor)
-        status = 0
-    except KeyboardInterrupt:
-        pass
-    except BaseException:
-        os.write(stacks.descriptor, traceback.format_exc().encode(errors="replace"))
-    finally:
-        exiting.exit_at_once(status)
-
-
 class Supervisor:
-    def __init__(self, work: Work, journal: Journal) -> None:
-        self._work, self._journal = work, journal
+    def __init__(self, request: Request, journal: Journal, inherited: Inherited) -> None:
+        self._request, self._journal, self._inherited = request, journal, inherited
         self._stacks = Stacks()
         self._stop_signal: int | None = None
-        self._spared = processes.children()
+        self._spared = children.children()
         self._handlers: dict[int, object] = {}
         self._alarm = -1
         self.has_run_exit_handlers = False
+        self.has_stopped_a_worker = False
+        """Whether a signal made it kill one that was still alive."""
+
+    @property
+    def was_replaced(self) -> bool:
+        """Whether `devtest watch` has stopped the run for a newer one, so that nobody wants its verdict."""
+        return self._stop_signal == signal.SIGTERM and bool(self._inherited.on_imported)
 
     def run(self) -> str:
-        """Returns why it stopped early, if it did."""
-        processes.adopt_orphans()
+        """Starts workers until every case has a result. Returns why it stopped early, if it did."""
         crashes = 0
-        with self._catching_signals():
+        with self._in_charge():
             while True:
                 done_before = len(self._journal.read().results)
                 crash = self._run_worker()
                 progress = self._journal.read()
                 blamed = progress.running.blamed if progress.running else []
-                if crash:
+                if crash and not self.was_replaced:
                     self._blame(crash)
                 if self._stop_signal:
-                    return _interruption(self._stop_signal)
+                    return self._interruption()
                 if crash and not blamed:
                     return crash.partition("\n")[0]
                 end = progress.end or Ended(wants_successor=True, is_crash=True)
@@ -87,53 +67,76 @@ class Supervisor:
                 if len(progress.results) == done_before:
                     return "a fresh process finished no case"
 
-    def _run_worker(self) -> str:
+    def run_one_worker(self) -> str:
         """Returns how it crashed, with its stack, if it did."""
+        with self._in_charge():
+            return self._run_worker()
+
+    def _run_worker(self) -> str:
         self._journal.read().end = None
         self._stacks.clear()
-        pid = processes.fork(self._forked)
-        was_forked = pid is not None
-        if pid is None:
-            descriptors = (self._journal.descriptor, self._stacks.descriptor)
-            # Every worker must make the same cases of a set.
-            environ = {"PYTHONHASHSEED": "0", **os.environ, _WORKER_VARIABLE: " ".join(map(str, descriptors))}
-            pid = processes.start_again(environ, descriptors)
-        status, cause = self._wait(pid)
-        processes.kill_children(self._spared)
+        forked = children.fork(self._forked) if self._inherited.can_fork else None
+        status, cause = self._wait(forked or self._start_python())
+        children.kill_children(self._spared)
         self._journal.drop_unfinished_event()
         end = self._journal.read().end
         if end and not status and not cause:
-            self.has_run_exit_handlers = was_forked and not self._spared and not end.wants_successor
+            self.has_run_exit_handlers = bool(forked) and self._inherited.exit_handlers and not end.wants_successor
             return ""
-        return f"{cause or processes.describe_exit(status)}\n{self._stacks.of_the_case()}".strip()
+        return f"{cause or children.describe_exit(status)}\n{self._stacks.of_the_case()}".strip()
 
     def _forked(self) -> NoReturn:
         self._restore_signals()
-        # The exit handlers that wait for processes started at import work only in their parent.
-        _be_worker(self._work, self._journal, self._stacks, owns_exit_handlers=not self._spared)
+        Worker(self._request, self._journal, self._stacks, self._inherited).run_and_exit()
+
+    def _start_python(self) -> int:
+        """Hands the request to a new interpreter, which loads the files itself."""
+        with open(children.memory_file("devtest-request"), "wb") as request:
+            pickle.dump(self._request, request)
+            request.flush()
+            descriptors = [self._journal.descriptor, self._stacks.descriptor, request.fileno()]
+            if self._inherited.orders:
+                descriptors.append(self._inherited.orders.fileno())
+            process = warm_process.start_python("devtest.runner.worker", descriptors)
+        process.returncode = 0  # `_wait` waits for it.
+        return process.pid
 
     def _wait(self, pid: int) -> tuple[int, str]:
         """The worker's wait status, and why it had to be killed, if it had."""
-        limit, cause = settings.current().case_timeout, ""
-        excused = None
+        limit, excused = settings.current().case_timeout, None
         while True:
-            finished, status = os.waitpid(pid, 0 if cause else os.WNOHANG)
+            finished, status = os.waitpid(pid, os.WNOHANG)
             if finished:
-                return status, _interruption(self._stop_signal) if self._stop_signal else cause
+                # A terminal and Bazel signal the whole process group.
+                return status, self._interruption() if self._stop_signal and not self._request.rank else ""
             if select.select([self._alarm], [], [], _POLL_SECONDS)[0]:
                 os.read(self._alarm, 4096)
             running = self._journal.read().running
             if self._stop_signal:
-                cause = _interruption(self._stop_signal)
-                self._stacks.ask(pid)
-            elif running and running is not excused and time.monotonic() - running.at > limit:
+                return self._stop(pid)
+            if running and running is not excused and time.monotonic() - running.at > limit + running.grace:
                 self._stacks.clear()
-                if "/pdb.py" in self._stacks.ask(pid):
-                    excused = running
-                else:
-                    cause = f"it hung: still running after {limit:g} s (--test_case_timeout sets the limit)"
-            if cause:
-                os.kill(pid, signal.SIGKILL)
+                if "/pdb.py" not in self._stacks.ask(pid):
+                    return _kill(pid), f"it hung: still running after {limit:g} s (--test_case_timeout sets the limit)"
+                excused = running
+
+    def _stop(self, pid: int) -> tuple[int, str]:
+        if not self.was_replaced:
+            self._stacks.ask(pid)
+        finished, status = os.waitpid(pid, os.WNOHANG)
+        if not finished:
+            status = _kill(pid)
+        # A rank that was dying when it was stopped is the cause of the others' failures.
+        if self._request.rank and (finished or os.waitstatus_to_exitcode(status) != -signal.SIGKILL):
+            return status, ""
+        self.has_stopped_a_worker = True
+        return status, self._interruption()
+
+    def _interruption(self) -> str:
+        text = f"the run was stopped by {signal.Signals(self._stop_signal or 0).name}"
+        if self._stop_signal == signal.SIGTERM:
+            text += " (as Bazel does at a timeout)"
+        return f"{text} while waiting for {what}" if (what := self._journal.read().waiting_for) else text
 
     def _blame(self, crash: str) -> None:
         running = self._journal.read().running
@@ -141,18 +144,23 @@ class Supervisor:
         if not running:
             console.log(crash)
             return
+        # For the replay command.
+        settings.use(dataclasses.replace(settings.current(), file_flags=self._journal.read().file_flags))
         for case in running.blamed:
-            result = Result(case, Status.ERROR, time.monotonic() - running.at, message, crash)
+            result = Result(case, Status.ERROR, time.monotonic() - running.at, message, crash, is_crash=True)
             self._journal.write(result)
             console.log_result(result if case is running.blamed[0] else result._replace(details=""))
         self._journal.read()
 
     @contextlib.contextmanager
-    def _catching_signals(self) -> Iterator[None]:
+    def _in_charge(self) -> Iterator[None]:
+        """Catches signals, and adopts whatever a worker leaves running."""
+
         def note(number: int, _: object) -> None:
             if number != signal.SIGCHLD:
                 self._stop_signal = number
 
+        children.adopt_orphans()
         self._alarm, ring = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(ring)
         wanted = [number for number in _STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
@@ -176,6 +184,6 @@ def _has_work_left(progress: Progress) -> bool:
     return bool(progress.plan and any(case not in progress.results for case in progress.plan.cases))
 
 
-def _interruption(number: int) -> str:
-    name = signal.Signals(number).name
-    return f"the run was stopped by {name}" + " (as Bazel does at a timeout)" * (number == signal.SIGTERM)
+def _kill(pid: int) -> int:
+    os.kill(pid, signal.SIGKILL)
+    return os.waitpid(pid, 0)[1]

@@ -15,8 +15,8 @@ import devtest
 from devtest import cli
 from devtest.cli.reporting.inputs import build_events
 from devtest.cli.reporting.outputs import page
+from devtest.results import CaseId, Result, Status
 from devtest.runner.output import junit
-from devtest.runner.process.journal import CaseId, Result, Status
 from testing.unit.cli.reporting.samples import DATA
 
 HOSTILE = ["</script><img src=x onerror=alert(1)>", "<!--<script>", "{{ 7 * 7 }}", "[/bold] :smile:", "\x9b2J\u202e"]

@@ -1,6 +1,7 @@
 import pytest
 
-from devtest.runner.process.journal import CaseId, Planned, Progress, Result, Status
+from devtest.results import CaseId, Result, Status
+from devtest.runner.process.journal import Planned, Progress
 from devtest.runner.verdict import judge
 from devtest.settings import Settings, Target
 
@@ -9,11 +10,11 @@ RUN = CaseId("f.py", "", "//f")
 PASSED, SKIPPED = Status.PASSED, Status.SKIPPED
 
 
-def judged(statuses, *, elsewhere=0, narrowed=False, stopped="", **fields):
+def judged(statuses, *, vouches=True, narrowed=False, stopped="", **fields):
     cases = [CaseId("f.py", "T", f"test_{index}") for index in range(len(statuses))]
     results = {case: Result(case, status) for case, status in zip(cases, statuses, strict=True) if status}
     return judge(
-        Progress(Planned(cases, len(cases) + elsewhere, narrowed, [], []), results), Settings(**fields), RUN, stopped
+        Progress(Planned(cases, len(cases), narrowed, [], [], vouches), results), Settings(**fields), RUN, stopped
     )
 
 
@@ -29,8 +30,9 @@ def judged(statuses, *, elsewhere=0, narrowed=False, stopped="", **fields):
         ([], {"narrowed": True, "target": BAZEL}, 0, True),
         ([SKIPPED], {"narrowed": True, "target": BAZEL}, 0, True),
         ([SKIPPED], {"target": BAZEL}, 1, False),
-        ([SKIPPED], {"target": BAZEL, "shard_count": 2, "elsewhere": 1}, 0, False),
-        ([], {"target": BAZEL, "shard_count": 2, "elsewhere": 1}, 0, False),
+        ([SKIPPED], {"target": BAZEL, "shard_count": 2, "vouches": False}, 0, False),
+        ([], {"target": BAZEL, "shard_count": 2, "vouches": False}, 0, False),
+        ([SKIPPED], {"target": BAZEL, "shard_count": 2}, 1, False),
         ([], {"target": BAZEL, "shard_count": 2, "narrowed": True}, 0, True),
     ],
 )

@@ -15,8 +15,8 @@ from devtest.cli.bundling.runtime import build_events
 from devtest.cli.bundling.runtime.bazel_protocol import Attempt, Outcome, ScratchFolder
 from devtest.cli.reporting.inputs import testlogs
 from devtest.cli.reporting.inputs.build_events import BUNDLE_FILE
+from devtest.results import CaseId, Result, Status
 from devtest.runner.output import junit
-from devtest.runner.process.journal import CaseId, Result, Status
 from devtest.settings import UsageError
 
 HARDWARE = "bundle-hardware.json"

@@ -8,12 +8,13 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from devtest import settings
-from devtest.runner.engines.gtest import listing as gtest_cases
-from devtest.runner.engines.gtest import program as gtest_program
+from devtest.results import CaseId, Result, Status
+from devtest.runner.engines.gtest import listing
+from devtest.runner.engines.gtest.program import Program, started
 from devtest.runner.engines.recorder import Recorder
-from devtest.runner.planning.plan import Entry
-from devtest.runner.process import children as processes
-from devtest.runner.process.journal import CaseId, Ended, Result, Status
+from devtest.runner.planning.entries import Entry
+from devtest.runner.process import children
+from devtest.runner.process.journal import Ended
 from devtest.settings import UsageError
 
 # googletest's flags for what the runner decides.
@@ -23,7 +24,7 @@ _INSTEAD = {
     "list_tests": "--test_list",
     "output": "--xml_output_file",
     "random_seed": "--test_random_seed",
-    "repeat": "Bazel's --runs_per_test",
+    "repeat": "--test_repeat",
     "shuffle": "--test_randomize_ordering_seed=random",
 }
 
@@ -33,18 +34,18 @@ def run(path: str, arguments: Sequence[str], parse_flags: Callable[[Sequence[str
     flags = [word for word in arguments if word.startswith(("--gtest_", "--gmock_"))]
     parse_flags([word for word in arguments if word not in flags])
     flags = _take_over(flags)
-    planned = recorder.plan(_find_cases(path, flags), Counter())
-    for each in planned:
-        if reason := each.case.skip_reason():
-            recorder.record(Result(each.id, Status.SKIPPED, message=reason))
-    if wanted := [each for each in planned if not each.case.skip_reason()]:
+    if settings.current().post_mortem:
+        raise UsageError(f"--pdb_post_mortem is for Python tests: use gdb --args {path} --gtest_break_on_failure.")
+    for batch in recorder.batches(_find_cases(path, flags), Counter()):
+        if not (wanted := [each for each in batch if not recorder.settle(each)]):
+            continue
         # In a file, since a command line has no room for thousands of names.
         with tempfile.NamedTemporaryFile("w") as file:
             print("--gtest_filter=" + ":".join(re.sub(r"[-:*]", "?", str(each.id)) for each in wanted), file=file)
             if order_seed := settings.current().order_seed:
                 print("--gtest_shuffle", f"--gtest_random_seed={order_seed % 99999 + 1}", sep="\n", file=file)
             file.flush()
-            with gtest_program.started(path, [*flags, f"--gtest_flagfile={file.name}"]) as program:
+            with started(path, [*flags, f"--gtest_flagfile={file.name}"]) as program:
                 _Run(program, wanted, recorder).follow()
 
 
@@ -61,11 +62,11 @@ def _take_over(flags: Sequence[str]) -> list[str]:
             rest.append(flag)
     if target := current.target:
         of_rule = dict(target.selection)
-        if words := " ".join(of_rule.pop(flag) for flag in ("test_filter", "gtest_filter") if flag in of_rule):
-            filters = gtest_cases.filters_from(settings.read({}, {"test_filter": words}).filters)
+        words = settings.read({}, {"test_filter": of_rule.pop("test_filter", "")}).filters
+        if filters := listing.filters_from(words, of_rule.pop("gtest_filter", "")):
             of_rule["test_filter"] = " ".join(filters)
         target = dataclasses.replace(target, selection=tuple(of_rule.items()))
-    filters = gtest_cases.filters_from([*current.filters, last_filter])
+    filters = listing.filters_from(current.filters, last_filter)
     settings.use(dataclasses.replace(current, filters=filters, target=target))
     return rest
 
@@ -73,19 +74,19 @@ def _take_over(flags: Sequence[str]) -> list[str]:
 def _find_cases(path: str, flags: Sequence[str]) -> list[Entry]:
     if not (target := settings.current().target):
         raise UsageError(f"{path} is run by its cc_device_test target, or on its own as a googletest program.")
-    with gtest_program.started(path, [*flags, "--gtest_list_tests"]) as program:
+    with started(path, [*flags, "--gtest_list_tests"]) as program:
         events = list(program.events())
         if status := program.wait_status():
-            raise UsageError(f"{path} could not list its cases: {processes.describe_exit(status)} (see above).")
-    tests = [gtest_cases.Listed(*fields) for kind, *fields in events if kind == "test"]
-    marks = [gtest_cases.Mark(*fields) for kind, *fields in events if kind == "mark"]
-    return gtest_cases.entries(tests, marks, target.device, "--gtest_also_run_disabled_tests" in flags)
+            raise UsageError(f"{path} could not list its cases: {children.describe_exit(status)} (see above).")
+    tests = [listing.Listed(*fields) for kind, *fields in events if kind == "test"]
+    marks = [listing.Mark(*fields) for kind, *fields in events if kind == "mark"]
+    return listing.entries(tests, marks, target.device, "--gtest_also_run_disabled_tests" in flags)
 
 
 class _Run:
     """One start of the program."""
 
-    def __init__(self, program: gtest_program.Program, wanted: Sequence[Entry], recorder: Recorder) -> None:
+    def __init__(self, program: Program, wanted: Sequence[Entry], recorder: Recorder) -> None:
         self._program, self._recorder = program, recorder
         self._left = {(each.id.group, each.id.name): each for each in wanted}
         self._file, self._suite = wanted[0].id.file, ""
@@ -109,7 +110,7 @@ class _Run:
         if is_usual and not is_early:
             self._blame_fixture()
         else:
-            self._crashed(processes.describe_exit(status))
+            self._crashed(children.describe_exit(status))
 
     def _hear(self, event: list[str]) -> None:
         match event:

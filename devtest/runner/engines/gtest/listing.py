@@ -11,7 +11,7 @@ from devtest.cases.case import Case, Test
 from devtest.cases.marks import NO_MARKS, Marks
 from devtest.hardware import registry
 from devtest.hardware.requirement import EVERY_DEVICE
-from devtest.runner.planning.plan import Entry, entry
+from devtest.runner.planning.entries import Entry
 from devtest.settings import UsageError, unknown
 
 # As the compiler spells a TYPED_TEST's type.
@@ -90,16 +90,22 @@ def entries(tests: Sequence[Listed], marks: Sequence[Mark], device: str, runs_di
         if not runs_disabled and any(re.search("(^|/)DISABLED_", name) for name in (test.suite, test.name)):
             own.append(Marks(skips=((EVERY_DEVICE, "disabled: run it with --gtest_also_run_disabled_tests"),)))
         written = Test(test.source, lambda: None, functools.reduce(operator.or_, own))
-        return entry(test.file, test.suite, Case(test.name, written, device, {}, test.dtypes), None)
+        case = Case(test.name, written, device, {}, test.dtypes)
+        return Entry(case.named(test.file, test.suite), case, None)
 
     return [entry_of(test) for test in tests]
 
 
-def filters_from(words: Sequence[str]) -> tuple[str, ...]:
-    """devtest's filters, from its own or from googletest's `A.*:B.*-A.Slow:B.Slow`."""
+def filters_from(words: Sequence[str], gtest_filter: str = "") -> tuple[str, ...]:
+    """devtest's filters, from its own or from googletest's `A.*:B.*-A.Slow:B.Slow`, whose patterns match whole names.
+
+    Bazel's --test_filter can hold either kind. There a plain word matches any part of a name, as in Python tests.
+    """
     filters = []
-    for word in words:
-        wanted, _, unwanted = word.partition("-")
+    for word, is_gtests in [*((each, False) for each in words), (gtest_filter, True)]:
+        wanted, _, unwanted = (word, "", "") if word.startswith("=") else word.partition("-")
         for sign, patterns in (("", wanted), ("-", unwanted)):
-            filters += [sign + pattern for pattern in re.split("(?<!:):(?!:)", patterns) if pattern]
+            for pattern in filter(None, re.split("(?<!:):(?!:)", patterns)):
+                is_whole = (is_gtests or re.search(r"[.*?]", pattern)) and not pattern.startswith("=")
+                filters.append(f"{sign}=={pattern}" if is_whole else sign + pattern)
     return tuple(filters)

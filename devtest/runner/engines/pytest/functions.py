@@ -3,7 +3,6 @@
 import functools
 import inspect
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 import pytest
@@ -13,20 +12,17 @@ from devtest.cases import selection
 from devtest.cases.case import Case
 from devtest.cases.expansion.combinations import describe, expand
 from devtest.cases.expansion.instantiation import Scope
-from devtest.cases.lifecycle import own_process
-from devtest.cases.lifecycle import running as lifecycle
-from devtest.cases.marks import NO_MARKS, class_marks, marks_of
+from devtest.cases.marks import class_marks, marks_of
+from devtest.runner.engines.pytest.stash import ABSENT
 
 __tracebackhide__ = True
 
-ABSENT = pytest.StashKey[Counter[str]]()
-"""By device, the cases that were not made because the machine lacks it."""
-MISHAP = pytest.StashKey[BaseException]()
 FIXTURE = "devtest_lifecycle"
 _VARIANT = "devtest_case"
 
 
-def generate(metafunc: pytest.Metafunc, takes_device: bool) -> None:
+def generate(metafunc: pytest.Metafunc) -> None:
+    takes_device = "device" in metafunc.fixturenames and not metafunc._arg2fixturedefs.get("device")
     function, owner = metafunc.function, metafunc.cls
     marks = class_marks(owner) | marks_of(function)
     is_generic = takes_device or marks_of(function).dtypes or (marks.all_devices and "devices" in metafunc.fixturenames)
@@ -55,19 +51,23 @@ def case_of(item: pytest.Function) -> Case | None:
         case: Case | None = parameters[_VARIANT]  # type: ignore[assignment]
         return case
     source = f"{item.cls.__name__}.{item.originalname}" if item.cls else item.originalname
-    return Case(item.name, describe(item.cls, source, item.function), None, {})
+    return Case(item.name, _described(item.cls, source, item.function), None, {})
 
 
-def is_ours(case: Case) -> bool:
-    return bool(case.device) or case.test.marks is not NO_MARKS
+_described = functools.cache(describe)
 
 
-def adopt(item: pytest.Function, case: Case, name: str) -> None:
-    """Makes an item run as the case called `name`."""
-    is_delegated = own_process.is_needed(case)
+def given_by_pytest(item: pytest.Function, case: Case) -> dict[str, Any]:
+    """The parameters of its marks and fixtures, less those that `generate` added."""
+    ours = {_VARIANT, *case.arguments, *(("device", "devices") if case.device else ())}
+    return {name: value for name, value in item.callspec.params.items() if name not in ours}
+
+
+def adopt(item: pytest.Function, case: Case) -> None:
+    """Makes an item run as `case`."""
     if reason := case.skip_reason():
         item.add_marker(pytest.mark.skip(reason=reason))
-    elif case.expects_failure and not is_delegated:
+    elif case.expects_failure:
         item.add_marker(pytest.mark.xfail(strict=True, reason="marked as an expected failure"))
     original, function = item.obj, case.test.function
 
@@ -75,8 +75,6 @@ def adopt(item: pytest.Function, case: Case, name: str) -> None:
     def call(**fixtures: Any) -> Any:
         if case.test.mistake:
             raise settings.UsageError(case.test.mistake)
-        if is_delegated:
-            return own_process.run(str(item.path), name, case.home)
         instance = [item.instance] if inspect.ismethod(original) else []
         class_marks(item.cls).raise_if_skipped(case.device, tuple(instance), case.all_arguments())
         # Some are there only for its fixtures.
@@ -86,8 +84,11 @@ def adopt(item: pytest.Function, case: Case, name: str) -> None:
         return function(*instance, **{**fixtures, **ours})
 
     # Left as it is where possible: other plugins look at an async function, or at Hypothesis's.
-    if case.name != item.name or is_delegated or class_marks(item.cls).late_skips:
+    if _VARIANT in item.fixturenames or class_marks(item.cls).late_skips:
         item.obj = call
+
+
+def add_lifecycle(item: pytest.Function) -> None:
     if FIXTURE not in item.fixturenames:
         # After the fixtures that outlive the case, whose memory and settings are not its own.
         definitions = item._fixtureinfo.name2fixturedefs
@@ -97,12 +98,7 @@ def adopt(item: pytest.Function, case: Case, name: str) -> None:
         item.fixturenames.insert(len(wider), FIXTURE)
 
 
-def running(item: pytest.Function, case: Case, name: str) -> Iterator[None]:
-    """The body of FIXTURE."""
+def use_leased_devices(item: pytest.Function, case: Case) -> None:
+    """They are known only once their slots are taken, which is after collection."""
     if hasattr(item, "callspec"):
-        # The devices are known only now that their slots are taken.
         item.callspec.params.update({k: v for k, v in case.all_arguments().items() if k in item.callspec.params})
-    under_way = lifecycle.Running(case, name)
-    yield
-    item.funcargs.clear()  # What fixtures gave the case is no leak.
-    under_way.end(item.stash.get(MISHAP, None))

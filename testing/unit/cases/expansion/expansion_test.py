@@ -1,3 +1,4 @@
+import functools
 import itertools
 import unittest
 from unittest import mock
@@ -269,3 +270,42 @@ def test_a_parametrizer_of_pytorchs_is_held_to_the_limit_too(monkeypatch):
 
     with pytest.raises(UsageError, match=r"TestEndless.test_a expands to 101\+ cases, over the limit of 100"):
         instantiate_device_type_tests(TestEndless, {})
+
+
+def test_decorators_above_absls_reach_each_of_its_cases(run):
+    calls = []
+
+    def noting(test):
+        @functools.wraps(test)
+        def wrapper(*args, **kwargs):
+            calls.append(kwargs["n"])
+            return test(*args, **kwargs)
+
+        return wrapper
+
+    class TestOrder(devtest.TestCase):
+        @unittest.expectedFailure
+        @parameterized.parameters(1, 2)
+        def test_fails(self, device, n):
+            self.fail()
+
+        @unittest.skip("outer")
+        @parameterized.parameters(1, 2)
+        def test_skips(self, device, n):
+            self.fail()
+
+        @devtest.onlyCPU
+        @noting
+        @parameterized.parameters(1, 2)
+        def test_wrapped(self, device, n): ...
+
+    kinds = [text.partition(":")[0] for text in run(TestOrder).values()]
+    assert (kinds, calls) == (["expected"] * 2 + ["skipped"] * 2 + ["passed"] * 2, [1, 2])
+
+
+def test_a_name_has_no_dot_that_unittest_would_split_at(run):
+    class TestDot(devtest.TestCase):
+        @parametrize("kind", [torch.bfloat16], name_fn=str)
+        def test_a(self, device, kind): ...
+
+    assert run(TestDot) == {"test_a_torch_bfloat16_cpu": "passed"}

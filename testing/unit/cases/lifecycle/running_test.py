@@ -36,39 +36,6 @@ def test_a_seed_follows_from_the_name_and_the_run_alone(run, use_settings):
     assert all(a != b for a, b in zip(draws(run, "test_b")["test_b_cpu"], both["test_b_cpu"], strict=True))
 
 
-CHANGES = {
-    "dtype": lambda: torch.set_default_dtype(torch.double),
-    "device": lambda: torch.set_default_device("meta"),
-    "mode": lambda: torch.device("meta").__enter__(),
-    "grad": lambda: torch.set_grad_enabled(False),
-    "anomaly": lambda: torch.set_anomaly_enabled(True),
-    "autocast": lambda: torch.set_autocast_enabled("cpu", True),
-    "determinism": lambda: torch.use_deterministic_algorithms(True, warn_only=True),
-    "threads": lambda: torch.set_num_threads(torch.get_num_threads() + 1),
-    "denormals": lambda: torch.set_flush_denormal(True),
-    "cudnn": lambda: setattr(torch.backends.cudnn, "benchmark", True),
-    "mkldnn": lambda: setattr(torch.backends.mkldnn, "enabled", False),
-    "attention": lambda: torch.backends.cuda.enable_flash_sdp(False),
-    "reduction": lambda: setattr(torch.backends.cuda.matmul, "allow_fp16_reduced_precision_reduction", False),
-    "old_tf32": lambda: setattr(torch.backends.cudnn, "allow_tf32", False),
-    "matmul": lambda: torch.set_float32_matmul_precision("medium"),
-    "new_tf32": lambda: setattr(torch.backends, "fp32_precision", "tf32"),
-}
-
-
-@pytest.mark.parametrize("name", CHANGES)
-def test_a_setting_is_put_back_even_after_a_failure(run, name):
-    class TestChange(devtest.TestCase):
-        def test_a(self, device):
-            was = torch_state.snapshot()
-            CHANGES[name]()
-            self.fail(f"changed: {torch_state.snapshot() != was}")
-
-    before = torch_state.snapshot()
-    assert "changed: True" in run(TestChange)["test_a_cpu"].splitlines()[-1]
-    assert torch_state.snapshot() == before
-
-
 def test_fixtures_run_for_the_right_device_without_super(run, pretend_gpu):
     gpu, calls = pretend_gpu(), []
 
@@ -147,7 +114,6 @@ def test_a_mistake_is_not_expected_in_a_subtest_or_on_self(run):
     assert found["test_typo_cpu"].startswith("failed")
 
 
-@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 def test_a_body_that_never_starts_is_not_green(run_plain):
     def hiding(test):
         return lambda self: test(self)
@@ -200,12 +166,12 @@ def test_sparse_invariants_are_checked_only_during_a_case(run):
 
 def test_a_deterministic_guard_can_be_entered_again():
     guard = devtest.DeterministicGuard(True, warn_only=True, fill_uninitialized_memory=False)
-    before = torch_state.snapshot()
+    before = torch_state.snapshot().values
     with guard:
         with guard:
             assert not torch.utils.deterministic.fill_uninitialized_memory
         assert torch.is_deterministic_algorithms_warn_only_enabled()
-    assert torch_state.snapshot() == before
+    assert torch_state.snapshot().values == before
 
 
 def test_an_override_raises_the_default_and_an_explicit_tolerance_wins(run):
@@ -276,7 +242,6 @@ def test_rng_state_freezes_inside_a_transform_or_a_mode():
         assert draw_twice(torch.zeros(2)).shape == (2,)
 
 
-@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 def test_an_async_test_that_is_wrapped_later_is_not_green(run_plain):
     class TestWrapped(devtest.TestCase, unittest.IsolatedAsyncioTestCase):
         def __init__(self, name):

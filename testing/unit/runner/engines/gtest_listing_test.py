@@ -1,8 +1,10 @@
 import pytest
 import torch
 
+from devtest.cases import selection
 from devtest.runner.engines.gtest.listing import Listed, Mark, entries, filters_from
-from devtest.settings import UsageError
+from devtest.runner.planning import plan
+from devtest.settings import Settings, UsageError
 from devtest.tensors.formats import dtype_name
 
 
@@ -53,4 +55,23 @@ def test_a_bad_mark_is_an_error(mark, message):
 
 
 def test_filters_in_either_language():
-    assert filters_from(["A.*:B.*-A.One:B.Two", "-C", "=A::One"]) == ("A.*", "B.*", "-A.One", "-B.Two", "-C", "=A::One")
+    assert filters_from(["A.*:B.*-A.One:B.Two", "-C", "=A::One"]) == (
+        *("==A.*", "==B.*", "-==A.One", "-==B.Two", "-C", "=A::One"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("-Math.Add", "Math.AddLarge FastMath.Add Gemm.conv_like"),
+        ("Math.*", "Math.Add Math.AddLarge"),
+        ("-*conv*", "Math.Add Math.AddLarge FastMath.Add"),
+        ("*.Add:Gemm.*-Fast*", "Math.Add Gemm.conv_like"),
+    ],
+)
+def test_googletests_patterns_match_whole_names(pattern, expected):
+    names = ["Math.Add", "Math.AddLarge", "FastMath.Add", "Gemm.conv_like"]
+    found = entries([Listed(*name.split("."), "", "ops/conv_test.cc") for name in names], [], "cpu")
+    for filters in (filters_from([pattern]), filters_from([], pattern)):
+        chosen = selection.of(Settings(filters=filters))
+        assert [str(each.id) for each in found if plan.is_selected(chosen, each)] == expected.split()

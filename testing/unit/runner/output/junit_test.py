@@ -1,7 +1,7 @@
 from xml.etree import ElementTree
 
+from devtest.results import CaseId, Result, Status
 from devtest.runner.output import junit
-from devtest.runner.process.journal import CaseId, Result, Status
 
 RUN = CaseId("f.py", "", "//f")
 

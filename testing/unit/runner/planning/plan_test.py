@@ -4,14 +4,23 @@ import pytest
 import torch
 
 import devtest
-from devtest import UsageError, dtypes, instantiate_device_type_tests, requires
+from devtest import UsageError, dtypes, instantiate_device_type_tests, replay, requires, settings
 from devtest.cases.expansion import members
-from devtest.cases.expansion.instantiation import FAMILIES
+from devtest.runner.planning import discovery, targets
 from devtest.runner.planning import plan as planning
-from devtest.runner.planning import targets as routing
 from devtest.settings import Target
 
 BOTH = ("cpu", "cuda")
+
+
+def plain_class():
+    class TestP(devtest.TestCase):
+        def test_plain(self): ...
+
+        @requires("magma")
+        def test_plain_magma(self): ...
+
+    return TestP
 
 
 @pytest.fixture
@@ -28,23 +37,17 @@ def entries(pretend_gpu):
         @requires("cudnn>=9.2")
         def test_newer(self, device): ...
 
-    class TestP(devtest.TestCase):
-        def test_plain(self): ...
-
-        @requires("magma")
-        def test_plain_magma(self): ...
-
     scope = {}
     instantiate_device_type_tests(TestG, scope)
-    classes = [*map(scope[FAMILIES][0].class_for, BOTH), TestP]
-    return [planning.entry("a/b.py", cls.__name__, case, cls) for cls in classes for case in members.cases_of(cls)]
+    classes = [*map(scope[members.FAMILIES][0].class_for, BOTH), plain_class()]
+    return [discovery.entry("a/b.py", cls.__name__, case, cls) for cls in classes for case in members.cases_of(cls)]
 
 
 @pytest.fixture
 def plan(entries, use_settings):
     def names_and_plan(only="", **fields):
         use_settings(**fields)
-        mine, planned = planning.plan([each for each in entries if only in each.id.name], Counter())
+        mine, _, planned = planning.make([each for each in entries if only in each.id.name], Counter())
         return [each.id.name.removeprefix("test_") for each in mine], planned
 
     return names_and_plan
@@ -91,9 +94,9 @@ def test_a_case_may_not_use_more_gpus_than_its_target_reserves(use_settings):
         @requires("gpus>=2")
         def test_a(self): ...
 
-    routing.require_reserved_gpus(Target("cuda", BOTH, ("gpus>=4",)), members.cases_of(TestTwo))
+    targets.require_reserved_gpus(Target("cuda", BOTH, ("gpus>=4",)), members.cases_of(TestTwo))
     with pytest.raises(UsageError, match='needs 2 GPUs, but its target reserves 1: put "gpus>=2" first'):
-        routing.require_reserved_gpus(Target("cuda", BOTH), members.cases_of(TestTwo))
+        targets.require_reserved_gpus(Target("cuda", BOTH), members.cases_of(TestTwo))
 
 
 @pytest.mark.parametrize("count", [2, 3, 20])
@@ -110,11 +113,11 @@ def test_the_name_in_the_source_selects_every_variant(plan, word):
 
 def test_shards_agree_however_each_found_the_cases(entries, use_settings):
     use_settings(shard_count=3)
-    assert planning.plan(entries, Counter())[0] == planning.plan(entries[::-1], Counter())[0][::-1]
+    assert planning.make(entries, Counter())[0] == planning.make(entries[::-1], Counter())[0][::-1]
 
 
 def test_cases_of_one_name_get_a_result_each(entries):
-    _, planned = planning.plan([entries[0]] * 2, Counter())
+    _, _, planned = planning.make([entries[0]] * 2, Counter())
     assert [case.name for case in planned.cases] == [entries[0].id.name, f"{entries[0].id.name}.2"]
 
 
@@ -138,3 +141,29 @@ def test_a_gpu_that_does_not_start_loses_only_its_own_cases(plan, pretend_gpu):
 def test_a_gpu_case_in_a_rule_with_no_gpu_target_says_so(plan, pretend_gpu):
     pretend_gpu(magma=False)
     assert plan("plain", target=Target("cpu", ("cpu",)))[1].warnings[0].endswith('add "cuda" to the rule\'s devices.')
+
+
+def test_a_filter_word_that_selects_nothing_beside_one_that_does_is_not_passed_over(plan):
+    with pytest.raises(UsageError, match="the filter typo selects no case"):
+        plan(filters=("any", "typo"))
+    assert plan(filters=("any", "typo"), target=Target("cpu", BOTH))[1].warnings == [
+        "the filter typo selects none of this target's cases."
+    ]
+
+
+@pytest.mark.parametrize("name", ["test_*", "test_a b", "test_a?", "test_50%", "test_%2A", "test_a,b", "test_a::b"])
+def test_a_replay_filter_selects_one_case_whatever_its_name(entries, use_settings, name):
+    others = ["test_x", "test_a_b", "test_ax", "test_a.b"]
+    named = [entries[0]._replace(id=entries[0].id._replace(name=each)) for each in (name, *others)]
+    use_settings(filters=settings.read({}, {"test_filter": replay.exact_filter(f"TestGCPU.{name}")}).filters)
+    assert [each.id.name for each in planning.make(named, Counter()).mine] == [name]
+
+
+def test_one_shard_vouches_for_the_target_with_the_others_cases_to_spare(entries, use_settings):
+    plans = []
+    for index in range(3):
+        use_settings(shard_count=3, shard_index=index, filters=("any",))
+        plans.append(planning.make(entries, Counter()))
+    assert [(each.summary.vouches, len(each.mine), len(each.spare)) for each in plans] == [
+        *((True, 2, 2), (False, 1, 0), (False, 1, 0))
+    ]

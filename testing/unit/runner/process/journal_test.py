@@ -1,6 +1,7 @@
 import os
 
-from devtest.runner.process.journal import CaseId, Journal, Planned, Result, Started, Status
+from devtest.results import CaseId, Result, Status
+from devtest.runner.process.journal import Journal, Planned, Started
 
 RUN = CaseId("f.py", "", "//f")
 
