@@ -1,6 +1,7 @@
 """A process that has imported torch and the runner, and forks a run for each request, so that none pays for that."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -55,8 +56,13 @@ class WarmProcess:
 
     def __init__(self, modules: Sequence[str] = (), environ: Mapping[str, str] = {}) -> None:
         self._socket, theirs = socket.socketpair()
-        with theirs:
+        # Ctrl-C is for the runs, and must not reach it while it starts.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
             self._process = start_python("devtest.runner.process.server", [theirs.fileno()], environ)
+        finally:
+            theirs.close()
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self._connection = Connection(os.dup(self._socket.fileno()))
         self._connection.send(list(modules))
         self._ready: Ready | None = None

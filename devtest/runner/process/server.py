@@ -29,6 +29,7 @@ _ALWAYS_NEEDED += ["devtest.runner.planning.discovery", "devtest.cases.decorator
 def main(descriptor: int) -> NoReturn:
     # Ctrl-C is for the runs. This process ends with its client.
     on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     jobs = socket.socket(fileno=descriptor)
     with contextlib.suppress(EOFError, ConnectionError):
         with Connection(os.dup(descriptor)) as client:
