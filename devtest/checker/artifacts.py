@@ -37,7 +37,7 @@ Picture = Callable[[], bytes | None]
 def attach(picture: Picture) -> None:
     """Gives the picture to the running case, for its report."""
     with contextlib.suppress(Exception):  # the bug matters more
-        if this_process.running_case and (png := picture()):
+        if this_process.case and (png := picture()):
             this_process.record_property("picture", f"data:image/png;base64,{base64.b64encode(png).decode()}")
 
 

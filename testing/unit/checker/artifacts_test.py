@@ -142,7 +142,7 @@ def test_the_parameters_of_a_module_are_saved(tmp_path):
 
 def test_a_running_case_gets_a_small_picture(monkeypatch):
     pytest.importorskip("PIL.Image")
-    monkeypatch.setattr(this_process, "running_case", "Test.test")
+    monkeypatch.setattr(this_process, "case", this_process.RunningCase("Test.test", "cpu"))
     noise = torch.rand(512, 512)
     failure_of(Checker(lambda x: x + noise, lambda x: x + 0, tolerance=0.99), x=Input((512, 512), low=0, high=0.001))
     kind, _, data = this_process.take_properties()["picture"].partition(",")
