@@ -16,13 +16,13 @@ from devtest.checker.results import CheckFailure
 from devtest.checker.signature.binding import POSITIONAL
 from devtest.checker.signature.names import name_of
 from devtest.hardware.requirement import EVERY_DEVICE
-from devtest.operators import benchmarking
 from devtest.operators.aspects import ASPECTS, aspect_names
+from devtest.operators.benchmark import rounds
+from devtest.operators.benchmark.timing import Benchmark
 from devtest.operators.coverage import Coverage, OperatorResult
 from devtest.operators.declaration import Arguments, BadCall, Declaration, takes_dtype
 from devtest.operators.sizes.choices import describe, parse_size
 from devtest.operators.tester import Aspect, Tester
-from devtest.operators.timing import Benchmark
 from devtest.settings import UsageError, unknown
 from devtest.tensors.formats import dtype_name
 
@@ -181,7 +181,7 @@ class Operator:
         check, to_beat = (each.typical_check(device, dtype, declaration.seed(seed)) for each in (ours, theirs))
         title = ", ".join(filter(None, [check.name, describe(ours.typical), dtype_name(dtype)]))
         name = "the reference" if baseline is None else name_of(baseline)
-        return benchmarking.benchmark(check, to_beat.call, "the baseline" if name == "op" else name, title, seconds)
+        return rounds.benchmark(check, to_beat.call, "the baseline" if name == "op" else name, title, seconds)
 
     def samples(
         self, device: str | torch.device = "cpu", dtype: torch.dtype | None = None, seed: int | None = None

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from devtest.operators.aspects import (
     autocast,
+    autotuning,
     bounds,
     compile,
     dtypes,
@@ -23,6 +24,7 @@ from devtest.settings import unknown
 ASPECTS = (
     values.ASPECT,
     sizes.ASPECT,
+    autotuning.ASPECT,
     *gradients.ASPECTS,
     nan.ASPECT,
     reruns.ASPECT,

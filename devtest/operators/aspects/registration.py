@@ -1,9 +1,6 @@
 """What a `torch.library` operator tells torch about itself must be true: its schema, its fake and its autograd."""
 
-import contextlib
 import functools
-import inspect
-import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,12 +15,12 @@ from devtest.checker.memory.layouts import UNUSUAL
 from devtest.checker.results import Bug, Finding
 from devtest.checker.session import Found, Probe, Session
 from devtest.checker.signature.trees import leaves
+from devtest.operators import reachable
 from devtest.operators.declaration import Declaration
 from devtest.operators.sizes.choices import describe
 from devtest.operators.tester import Aspect, Tester
 
 _KINDS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket, CustomOpDef)
-_ENTRY_POINTS, _MOST_STEPS = ("forward", "backward"), 8
 
 
 class _Calls(torch.overrides.TorchFunctionMode):
@@ -137,35 +134,8 @@ def _difference(real: torch.Tensor, fake: Any) -> tuple[str, object, object] | N
 
 
 def _why_not(declaration: Declaration, call: Call, device: str) -> str | None:
-    """No kernel may run to find out, so this follows the names in the operator's code."""
-    reached, seen = [(declaration.op, _ENTRY_POINTS)], set()
-    for _ in range(_MOST_STEPS):
-        if any(value is torch.ops or isinstance(value, (*_KINDS, torch._ops._OpNamespace)) for value, _ in reached):
-            return None
-        fresh = {key: (value, names) for value, names in reached if (key := (id(value), names)) not in seen}
-        seen.update(fresh)
-        reached = [each for value, names in fresh.values() for each in _referents(value, names)]
-    return "it calls no torch.library operator"
-
-
-def _referents(value: Any, names: tuple[str, ...]) -> list[tuple[Any, tuple[str, ...]]]:
-    """What a value may lead to, each with the attributes that the code which holds it could ask for."""
-    if isinstance(value, types.FunctionType):
-        if (value.__module__ or "").partition(".")[0] in ("torch", "triton") and not hasattr(value, "__wrapped__"):
-            return []
-        names = (*value.__code__.co_names, *_ENTRY_POINTS)
-        found = [value.__globals__.get(name) for name in names] + list(value.__defaults__ or ())
-        with contextlib.suppress(ValueError):  # a variable that has no value yet
-            found += [cell.cell_contents for cell in value.__closure__ or ()]
-    elif isinstance(value, tuple):
-        found = list(value)
-    elif isinstance(value, functools.partial):
-        found = [value.func, *value.args]
-    elif isinstance(value, types.MethodType | staticmethod):
-        found = [value.__func__, getattr(value, "__self__", None)]
-    else:
-        found = [inspect.getattr_static(value, name, None) for name in names]
-    return [(each, names) for each in found if each is not None]
+    is_registered = reachable.reaches(declaration.op, (*_KINDS, torch._ops._OpNamespace, type(torch.ops)))
+    return None if is_registered else "it calls no torch.library operator"
 
 
 ASPECT = Aspect("registration", _run, _why_not)

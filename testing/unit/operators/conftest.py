@@ -3,11 +3,6 @@ import pytest
 from devtest import CheckFailure, Input, Operator
 
 
-@pytest.fixture(autouse=True)
-def no_interpreter(monkeypatch):
-    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
-
-
 @pytest.fixture
 def declare():
     """An operator of one matrix, x."""

@@ -8,6 +8,11 @@ import torch
 from devtest import Bug, Input
 
 
+@pytest.fixture(autouse=True)
+def no_interpreter(monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+
+
 def test_a_rare_wrong_call_at_a_size_that_fills_the_device(declare, finds):
     calls = itertools.count(1)
     operator = declare(lambda x: x * (2 + (len(x) > 1000 and next(calls) % 7 == 0)))

@@ -79,7 +79,6 @@ def test_autocast_finds_a_kernel_that_reads_the_wrong_dtype(finds):
         (lambda x, axis: (x.cumsum(1), axis), False),  # right only with the batch in front
     ],
 )
-@pytest.mark.xfail(reason="the guards on allocations break a HigherOrderOperator")
 def test_a_vmap_rule(declare, finds, status, rule, is_right):
     class Scan(torch.autograd.Function):
         forward = staticmethod(lambda x: x.cumsum(0))

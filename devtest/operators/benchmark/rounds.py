@@ -24,7 +24,7 @@ from devtest.checker.reference import gradients_of, named_answers
 from devtest.checker.results import Bug, Finding
 from devtest.checker.session import Probe, Session
 from devtest.hardware import registry
-from devtest.operators.timing import BLOCKS, Benchmark, Stopwatch, Timing, stopwatch_for
+from devtest.operators.benchmark.timing import BLOCKS, Benchmark, Stopwatch, Timing, stopwatch_for
 from devtest.settings import UsageError
 
 _WARM_UP_ROUNDS, _JUDGED_ROUNDS, _MOST_ROUNDS = 3, 5, 100 * BLOCKS

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from devtest import Bug, CheckFailure, InOut, Input, Operator, Output, UsageError, this_process
-from devtest.operators import benchmarking
-from devtest.operators.timing import Benchmark, Timing
+from devtest.operators.benchmark import rounds
+from devtest.operators.benchmark.timing import Benchmark, Timing
 
 
 class Clock:
@@ -33,7 +33,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr(benchmarking, "stopwatch_for", lambda device: clock)
+    monkeypatch.setattr(rounds, "stopwatch_for", lambda device: clock)
     return clock
 
 

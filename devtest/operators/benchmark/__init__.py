@@ -1,0 +1,1 @@
+"""Times an operator beside a baseline."""
