@@ -7,17 +7,16 @@ from dataclasses import dataclass
 
 import torch
 
-from devtest.checker.call import Call, Unpaired
+from devtest.checker.call import Call
 from devtest.checker.check import Check
 from devtest.checker.results import Bug, CheckFailure, Finding
 from devtest.checker.session import Found, Probe, Session
 from devtest.operators import wrapping
-from devtest.operators.confirmation import run_confirmed, with_files
+from devtest.operators.confirmation import InvalidInput, run_confirmed, with_files
 from devtest.operators.coverage import Coverage
 from devtest.operators.declaration import Declaration
 from devtest.operators.sizes.choices import Sizes
 from devtest.operators.sizes.search import SizeSearch
-from devtest.settings import UsageError
 
 
 @dataclass(frozen=True)
@@ -88,18 +87,13 @@ class Tester:
         try:
             run_confirmed(check)
         except CheckFailure as failure:
-            if isinstance(failure.__cause__, torch.OutOfMemoryError):
-                self.leave_out(what, "there is too little free memory")
-                return False
             if failure.is_refusal or (any_error_refuses and failure.kind is Bug.EXCEPTION):
                 self.refuse(what, failure.__cause__)
                 return False
             if failure.kind not in excused:
                 raise with_files(check, failure) from failure.__cause__
-        except UsageError as error:
-            if isinstance(error, Unpaired):
-                raise
-            self.leave_out(what, str(error).splitlines()[0])
+        except (InvalidInput, torch.OutOfMemoryError) as error:
+            self.leave_out(what, str(error) if isinstance(error, InvalidInput) else "there is too little free memory")
             return False
         self.coverage.passed += 1
         return True

@@ -3,9 +3,11 @@
 import dataclasses
 import functools
 
+import torch
+
 from devtest.checker import diagnosis
 from devtest.checker.call import Call
-from devtest.checker.execution.executor import Setup
+from devtest.checker.execution.executor import Invoke, Setup
 from devtest.checker.execution.harness import Harness, Trial
 from devtest.checker.memory.layouts import MISALIGNED
 from devtest.checker.results import Bug, Finding
@@ -19,6 +21,7 @@ from devtest.operators.sizes.choices import describe
 from devtest.operators.sizes.search import CHEAP
 from devtest.operators.tester import Aspect, Tester
 
+_SAVED = "a tensor that it saved for the backward pass"
 _VECTOR = 16
 _ALLOCATORS_ALIGNMENT = {"cpu": 64, "cuda": 256}
 _ADVICE = "The value may go unused, but the access faults when the tensor lies at the edge of its memory. Mask it."
@@ -49,17 +52,36 @@ def _probe(session: Session) -> None:
         if not (may_be_a_view and _try(session, name, placing.AgainstPage(True, _VECTOR), may_refuse=True)):
             _try(session, name, placing.AgainstPage(True, whole))
         _try(session, name, placing.AgainstPage(False, whole))
+    for at_end in (True, False) if session.call.upstream else ():
+        _try(session, _SAVED, placing.AgainstPage(at_end, whole))
+
+
+def _with_saved_tensors_moved(allocator: placing.AgainstPage, invoke: Invoke, _: object) -> dict[str, torch.Tensor]:
+    """What the backward pass reads beside the arguments: a row's mean, a log of sums, the result."""
+
+    def move(tensor: torch.Tensor) -> torch.Tensor:
+        is_whole = type(tensor) is torch.Tensor and tensor.layout == torch.strided and tensor.is_contiguous()
+        if not is_whole or not 0 < tensor.nbytes == tensor.untyped_storage().nbytes():
+            return tensor.detach()
+        memory, start = allocator(tensor.nbytes, tensor.device)
+        return memory[start : start + tensor.nbytes].view(tensor.dtype).view(tensor.shape).copy_(tensor.detach())
+
+    # Only as it is read, since a kernel may fill a tensor after it has been saved.
+    with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, move):
+        return invoke()
 
 
 def _try(session: Session, name: str, allocator: placing.AgainstPage, may_refuse: bool = False) -> bool:
     side = "past the end" if allocator.at_end else "before the start"
     setup = Setup(allocators={name: allocator}, note=f"nothing mapped {side} of {name}")
+    if name == _SAVED:
+        setup = Setup(wrapper=functools.partial(_with_saved_tensors_moved, allocator), note=setup.note)
     trial = session.harness.trial(session.first, setup)
     if where := allocator.stray_access():
-        raise Found(
-            Finding(Bug.OUT_OF_BOUNDS_READ, f"The operator touches memory {where} of {name}.\n{_ADVICE}"), trial
-        )
-    if may_refuse and trial.is_refused:
+        text = f"The operator touches memory {where} of {name}.\n{_ADVICE}"
+        raise Found(Finding(Bug.OUT_OF_BOUNDS_READ, text), trial)
+    # torch.func does not allow hooks on saved tensors.
+    if (may_refuse and trial.is_refused) or (name == _SAVED and trial.outcome.error and not trial.outcome.is_fault):
         return False
     session.accept(trial, functools.partial(_diagnose, f"{side} of {name}"))
     return True

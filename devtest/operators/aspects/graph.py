@@ -16,7 +16,9 @@ from devtest.checker.inputs.patterns import ORDINARY
 from devtest.checker.memory.guarded import Guarded
 from devtest.checker.results import Bug, Finding
 from devtest.checker.session import Probe, Session
+from devtest.checker.specs import BACKWARD
 from devtest.hardware import sanitizers
+from devtest.operators import wrapping
 from devtest.operators.declaration import Declaration
 from devtest.operators.sizes.choices import describe
 from devtest.operators.tester import Aspect, Tester
@@ -86,8 +88,13 @@ def _run(tester: Tester) -> None:
     search = tester.sizes
     # A long axis may be split, with a workspace or a counter that a replay must reset.
     for sizes in (tester.declaration.typical, *search.right_around(33), *search.quick_along_each(4097)):
+        check = tester.check_at(sizes, Probe("graph", _probe))
+        # In a replay nothing tells a write by the forward pass from one by the backward.
+        if check.options.overwrites_upstream or any(x.overwritten_in == BACKWARD for x in check.call.inputs.values()):
+            tester.leave_out("the backward pass", "it overwrites its arguments")
+            check = wrapping.frozen(check)
         try:
-            tester.attempt(f"a graph at {describe(sizes)}", tester.check_at(sizes, Probe("graph", _probe)))
+            tester.attempt(f"a graph at {describe(sizes)}", check)
         except _NotCapturable as error:
             tester.refuse("capture", str(error))
             return
@@ -99,8 +106,8 @@ class _NotCapturable(Exception):
 
 def _probe(session: Session) -> None:
     graph = CudaGraph(session.call.device)
-    warm_up = Setup(wrapper=lambda invoke, _: graph.warm_up(invoke), note="another stream")
-    replay = Setup(wrapper=_Replay(graph), note="a replayed graph")
+    warm_up = Setup(wrapper=lambda invoke, _: graph.warm_up(invoke), note="another stream", guards_allocations=False)
+    replay = Setup(wrapper=_Replay(graph), note="a replayed graph", guards_allocations=False)
     _require(session, session.harness.trial(session.first, warm_up), diagnosis.diagnose)
     # The capture sees data too, so that a value which it takes to the host is stale in the replays.
     for draw in (session.first, *(session.harness.draw(ORDINARY) for _ in range(_REPLAYS))):

@@ -32,6 +32,10 @@ def _run(tester: Tester) -> None:
             tester.coverage.passed += 1
         elif verdict.status is Status.REFUSED and verdict.failure:
             tester.refuse(describe(verdict.sizes), verdict.failure.__cause__)
+    for name, size in tester.declaration.sizes.items():
+        valid = (each for each in search.verdicts.values() if each.status is not Status.INVALID)
+        if len(size.allowed) > 1 and all(each.sizes[name] == size.typical for each in valid):
+            tester.leave_out(f"every other {name}", "the arguments or the reference reject it")
     if large := [describe(each.sizes) for each in search.verdicts.values() if each.status is Status.TOO_LARGE]:
         tester.leave_out(" | ".join(large), "that would take too much memory")
 

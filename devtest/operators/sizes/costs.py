@@ -18,6 +18,8 @@ from devtest.checker.results import CheckFailure
 from devtest.checker.session import Probe, Session
 from devtest.checker.signature.trees import leaves
 from devtest.hardware import registry
+from devtest.settings import UsageError
+from devtest.tensors import is_integral
 
 # Calling a torch operator takes about as long as making this many elements.
 _CALL = 2**10
@@ -50,13 +52,13 @@ class _CountElements(TorchDispatchMode):
 
 def reference_work(check: Check) -> int:
     """How many elements the reference makes on its way, forward and backward. It bounds both memory and time."""
-    call = check.call
-    if call.differentiated:
-        answers = Harness(call, check.options, check.seed).first.forward_answers
-        call = call.with_backward({name: x for name, x in answers.items() if x.is_floating_point() or x.is_complex()})
-    counter = _CountElements()  # type: ignore[no-untyped-call]
-    with counter:
-        Harness(call, check.options, check.seed)
+    call, counter = check.call, _CountElements()  # type: ignore[no-untyped-call]
+    with contextlib.suppress(UsageError):  # the check itself will say whether its sizes are valid
+        if call.differentiated:
+            answers = Harness(call, check.options, check.seed).first.forward_answers
+            call = call.with_backward({name: x for name, x in answers.items() if not is_integral(x.dtype)})
+        with counter:
+            Harness(call, check.options, check.seed)
     return counter.count
 
 

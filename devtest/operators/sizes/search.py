@@ -10,15 +10,13 @@ from dataclasses import dataclass
 
 import torch
 
-from devtest.checker.call import Unpaired
 from devtest.checker.check import Check
 from devtest.checker.probes.required import algorithms, first_call
 from devtest.checker.results import CheckFailure
-from devtest.operators.confirmation import run_confirmed
+from devtest.operators.confirmation import InvalidInput, run_confirmed
 from devtest.operators.declaration import Declaration
 from devtest.operators.sizes import costs
 from devtest.operators.sizes.choices import Size, Sizes, describe
-from devtest.settings import UsageError
 
 CHEAP = 2**18
 """A check of no more elements takes a few milliseconds."""
@@ -100,13 +98,11 @@ class SizeSearch:
         except CheckFailure as failure:
             if failure.device_failed:
                 raise
-            if isinstance(failure.__cause__, torch.OutOfMemoryError):
-                return Verdict(sizes, Status.TOO_LARGE)
             status = Status.REFUSED if failure.is_refusal else Status.FAILED
             return Verdict(sizes, status, failure.with_traceback(None), full)
-        except UsageError as error:
-            if isinstance(error, Unpaired):
-                raise
+        except torch.OutOfMemoryError:
+            return Verdict(sizes, Status.TOO_LARGE)
+        except InvalidInput:
             return Verdict(sizes, Status.INVALID)
         return Verdict(sizes, Status.PASSED, is_full=full)
 

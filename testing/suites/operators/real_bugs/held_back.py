@@ -210,10 +210,14 @@ def saved_tensor_is_read_with_the_upstreams_strides(fixed):
     def backward(dy, x):
         dx, x = x.new_empty(x.shape), x.contiguous()
         strides = (*dy.stride(), x.shape[1]) if fixed else (dy.stride(0), 1, dy.stride(0))
-        _silu_backward[row_grid(len(x))](dy, x, dx, *x.shape, *strides, block_for(x.shape[1], 2**17))
+        _silu_backward[row_grid(len(x))](dy, x, dx, *x.shape, *strides, block_for(x.shape[1]))
         return dx
 
-    return declare_with_backward(lambda x: F.silu(x), backward, d=16, t=64)
+    def forward(x):
+        block_for(x.shape[1])  # to refuse what the backward could not do
+        return F.silu(x)
+
+    return declare_with_backward(forward, backward, d=16, t=64)
 
 
 @triton.jit
@@ -229,7 +233,7 @@ def _lower_triangle(x, y, n, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
         columns += COLUMNS
 
 
-@real_bug("state-spaces/mamba/pull/537", None)
+@real_bug("state-spaces/mamba/pull/537", "autotuning")
 def one_of_the_autotuners_configurations_overshoots(fixed):
     """A second loop takes the first to have ended on the diagonal, which a tile that is wider than high does not."""
     tiles = [(128, 128), (128, 64), *([] if fixed else [(64, 128)])]

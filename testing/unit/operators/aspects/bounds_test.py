@@ -55,6 +55,19 @@ def test_an_output_is_watched_too(finds):
     assert "past the end of out" in finds(operator, "bounds")
 
 
+def test_so_is_a_tensor_that_is_saved_for_the_backward_pass(declare, finds):
+    class Exp(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(y := x.exp())
+            return y
+
+        backward = staticmethod(lambda ctx, dy: dy * reading(torch.numel)(*ctx.saved_tensors) / 2)
+
+    operator = declare(lambda x: Exp.apply(x), lambda x: x.exp(), spec=dict(requires_grad=True))
+    assert "past the end of a tensor that it saved" in finds(operator, "bounds", Bug.OUT_OF_BOUNDS_READ)
+
+
 def test_a_sanitizer_takes_over(declare, status, monkeypatch):
     monkeypatch.setenv("DEVTEST_SANITIZER", "asan")
     assert status(declare(lambda x: x * 2), "bounds").startswith("not run: left out all of it, since asan")

@@ -48,6 +48,11 @@ def test_a_right_operator_passes_with_its_backward(declare, replayed):
     assert replayed(declare(lambda x: x.sin(), lambda x: x.sin(), spec=dict(requires_grad=True))) == "passed"
 
 
+def test_a_backward_that_overwrites_its_arguments_is_left_out(declare, replayed):
+    operator = declare(lambda x: x * 2, spec=dict(requires_grad=True, overwritten_in="backward"))
+    assert replayed(operator) == "passed: left out the backward pass, since it overwrites its arguments"
+
+
 def outside_the_graph(x):
     return torch.from_numpy(x.numpy() * 2)
 

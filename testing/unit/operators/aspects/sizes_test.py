@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from devtest import Bug, Input, Operator
+from devtest import Bug, Input, Operator, UsageError
 
 
 def wrong_where(condition):
@@ -95,6 +95,30 @@ def test_sizes_that_must_divide_each_other_still_grow(finds):
 
 def test_what_only_the_reference_rejects_is_invalid(declare, status):
     assert status(declare(lambda x: x.sort(1).values[:, -2:], lambda x: x.topk(2).values.flip(1)), "sizes") == "passed"
+
+
+def test_a_size_that_could_never_vary_is_told(declare, status):
+    text = status(declare(lambda x: x * 2, lambda x: x @ (2 * torch.eye(64, dtype=x.dtype))), "sizes")
+    assert text == "passed: left out every other n, since the arguments or the reference reject it"
+
+
+def test_a_reference_that_breaks_the_device_is_not_taken_for_an_invalid_size(declare):
+    def reference(x):
+        if x.shape[1] != 64:
+            raise RuntimeError("CUDA error: device-side assert triggered")
+        return x * 2
+
+    with pytest.raises(UsageError, match="the reference broke the device at m=2, n=8"):
+        declare(lambda x: x * 2, reference).check(aspects="sizes")
+
+
+def test_running_out_of_memory_is_told_and_is_no_bug(declare, status):
+    def op(x):
+        if len(x) > 4096:
+            raise torch.OutOfMemoryError
+        return x * 2
+
+    assert "left out m=4097, n=8" in status(declare(op), "sizes")
 
 
 def test_a_quadratic_reference_is_not_run_at_a_size_that_would_exhaust_memory(status):
