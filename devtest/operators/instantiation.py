@@ -9,16 +9,17 @@ from typing import Any
 
 import torch
 
-from devtest import this_process
+from devtest import settings, this_process
 from devtest.cases.decorators.conditions import slowTest
 from devtest.cases.decorators.overrides import isolated, skipCUDAMemoryLeakCheckIf
 from devtest.cases.decorators.variants import dtypes
 from devtest.cases.expansion.instantiation import instantiate_device_type_tests
 from devtest.cases.selection import device_names
 from devtest.checker.check import Check
+from devtest.checker.results import CheckFailure
 from devtest.hardware import registry
 from devtest.operators.aspects import ASPECTS
-from devtest.operators.coverage import PASSED, Coverage
+from devtest.operators.coverage import NOT_APPLICABLE, PASSED, Coverage
 from devtest.operators.declaration import Declaration
 from devtest.operators.operator import Operator
 from devtest.operators.tester import Aspect, Tester
@@ -50,6 +51,9 @@ def instantiate_operator_tests(
     devices = [device for device in only or usual if device not in left_out]
     if not all(any(map(operator.declaration.dtypes_on, devices)) for operator in listed):
         raise UsageError("only_for, except_for and dtypes leave no device, so an operator would never be tested.")
+    # A rule that leaves out a device wants no cases there. One that leaves out all of these is told so by the runner.
+    if target := settings.current().target:
+        devices = [device for device in devices if device in target.devices] or devices
     for operator, name in zip(listed, _names(listed, scope), strict=True):
         declaration = dataclasses.replace(operator.declaration, name=name)
         for device in filter(declaration.dtypes_on, devices):
@@ -113,23 +117,28 @@ def _test(operator: Operator, declaration: Declaration, aspect: Aspect) -> Calla
         tester = Tester(declaration, device, dtype, declaration.seed())
         if aspect is ASPECTS[0]:
             _say_what_makes_no_case(tester)
-        coverage = operator.run(tester, aspect)
+        try:
+            coverage = operator.run(tester, aspect)
+        except CheckFailure as failure:
+            raise failure.with_traceback(None) from failure.__cause__  # none of its frames is the user's
         if coverage.status != PASSED:
             raise unittest.SkipTest(str(coverage))
         if coverage.left_out:
-            _log(tester, aspect, coverage)
+            _log(tester, f"{aspect.name} {coverage}")
 
     test.__name__ = test.__qualname__ = f"test_{aspect.name}"
     return test
 
 
 def _say_what_makes_no_case(tester: Tester) -> None:
+    by_reason: dict[str, list[str]] = {}
     for aspect in ASPECTS:
         if why_not := aspect.why_not(tester.declaration, tester.sizes.typical.call, tester.device.type):
-            coverage = Coverage(why_not=why_not)
-            this_process.record_property(f"aspect/{tester.name}/{aspect.name}", str(coverage))
-            _log(tester, aspect, coverage)
+            this_process.record_property(f"aspect/{tester.name}/{aspect.name}", str(Coverage(why_not=why_not)))
+            by_reason.setdefault(why_not, []).append(aspect.name)
+    if by_reason:
+        _log(tester, f"{NOT_APPLICABLE}: " + "; ".join(f"{', '.join(by_reason[why])} ({why})" for why in by_reason))
 
 
-def _log(tester: Tester, aspect: Aspect, coverage: Coverage) -> None:
-    print(f"{tester.name} {aspect.name} on {tester.device.type} in {dtype_name(tester.dtype)}: {coverage}")
+def _log(tester: Tester, text: str) -> None:
+    print(f"{tester.name} on {tester.device.type} in {dtype_name(tester.dtype)}: {text}")

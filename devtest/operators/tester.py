@@ -83,7 +83,8 @@ class Tester:
             excused: The kinds of bug that this check cannot fairly tell.
         """
         __tracebackhide__ = True
-        check = dataclasses.replace(check, facts={**check.facts, "trying": what})
+        if words := what.removesuffix(check.facts.get("sizes", "")).removesuffix(" at "):
+            check = dataclasses.replace(check, facts={**check.facts, "trying": words})
         try:
             run_confirmed(check)
         except CheckFailure as failure:

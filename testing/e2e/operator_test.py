@@ -18,15 +18,22 @@ OVER_READ = """
     instantiate_operator_tests([operator], globals())
 """
 RUNNERS = {
-    "devtest": ["devtest.runner", "--test_filter=bounds,values,vmap", "--xml_output_file=cases.xml"],
-    "pytest": ["pytest", "-p", "devtest.runner.pytest_plugin", "-k", "bounds or values or vmap", "--junitxml=cases.xml"],
+    "devtest": ["devtest.runner", "double_test.py", "--test_filter=bounds,values,vmap", "--xml_output_file=cases.xml"],
+    "pytest": [
+        "pytest",
+        "-p",
+        "devtest.runner.pytest_plugin",
+        "-k",
+        "bounds or values or vmap",
+        "--junitxml=cases.xml",
+    ],
 }
 
 
 @pytest.mark.parametrize("runner", RUNNERS)
 def test_a_read_out_of_bounds_fails_one_case_by_name_and_every_aspect_is_recorded(runner, tmp_path):
     processes.write(tmp_path, {"double_test.py": OVER_READ})
-    result = processes.run([sys.executable, "-m", *RUNNERS[runner], "double_test.py"], tmp_path, **processes.NO_GPU)
+    result = processes.run([sys.executable, "-m", *RUNNERS[runner]], tmp_path, **processes.NO_GPU)
     found = processes.outcomes(tmp_path / "cases.xml")
     assert processes.kinds(found) == {
         "test_bounds_cpu_float32": "failure",

@@ -30,8 +30,14 @@ def _run(tester: Tester) -> None:
     # An input alone is valid only if nothing ties it to the others.
     if len(call.inputs) > 1 and not check.options.constraint:
         tries.append((f"only {first}", [first, *call.written], 0))
-    for words, batched, axis in tries:
-        tester.attempt(f"{words} batched", _batched(check, batched, axis), any_error_refuses=True)
+    # torch prints that its loop over the batch is slow, past Python's filters.
+    set_warning = torch._C._functorch._set_vmap_fallback_warning_enabled  # type: ignore[attr-defined]
+    set_warning(False)
+    try:
+        for words, batched, axis in tries:
+            tester.attempt(f"{words} batched", _batched(check, batched, axis), any_error_refuses=True)
+    finally:
+        set_warning(True)
 
 
 def _batched(check: Check, names: Collection[str], axis: int) -> Check:

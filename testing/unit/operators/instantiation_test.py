@@ -1,9 +1,12 @@
+import re
 import unittest
 
 import pytest
 import torch
 
 from devtest import UsageError, expectedFailureCPU, instantiate_operator_tests, this_process
+from devtest.cases.expansion.instantiation import FAMILIES
+from devtest.settings import Target
 
 
 def rms_norm(x):
@@ -43,6 +46,13 @@ def test_dtypes_by_device(declare, pretend_gpu):
     assert set(instantiated(declare(rms_norm, dtypes={"cuda": torch.half}))) == {"TestRmsNormCUDA"}
 
 
+def test_a_bazel_rule_for_the_cpu_alone_is_left_with_no_case_that_it_cannot_run(declare, use_settings):
+    use_settings(target=Target("cpu", ("cpu",)))
+    scope = {}
+    instantiate_operator_tests(declare(rms_norm), scope)
+    assert [family.scope.only_for for family in scope[FAMILIES]] == [("cpu",)]
+
+
 def test_a_refusal_is_a_skip_with_its_reason(declare, no_gpu):
     (cls,) = instantiated(declare(lambda x: x * 2 + 0 * x.data_ptr())).values()
     assert run(cls, "test_vmap_cpu_float32").skipped[0][1].startswith("refused: every tensor batched")
@@ -64,7 +74,7 @@ def test_the_log_and_the_properties_tell_what_makes_no_case(declare, no_gpu, cap
     assert run(cls, "test_values_cpu_float32").wasSuccessful()
     assert recorded["aspect/rms_norm/values"] == "passed"
     assert recorded["aspect/rms_norm/graph"] == "not applicable: cpu has no CUDA graphs"
-    assert "rms_norm graph on cpu in float32: not applicable" in capsys.readouterr().out
+    assert re.match(r"rms_norm on cpu in float32: not applicable: .*graph \(cpu has no", capsys.readouterr().out)
 
 
 def test_operators_with_no_name_of_their_own_go_by_their_variables(declare, no_gpu):
