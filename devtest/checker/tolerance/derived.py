@@ -5,6 +5,7 @@ import math
 
 import torch
 
+from devtest.checker.call import GRAD
 from devtest.checker.elements import take, wide
 from devtest.checker.results import Bug
 from devtest.checker.tolerance import error_model, short_formats
@@ -110,10 +111,12 @@ class FloatComparison:
         magnitudes = self._sizes.clamp_min(typical(self._sizes[self._sample]))
         if (inner := (reruns.inner_errors or {}).get(output.name)) is not None:
             inner = take(inner, self._index)
-            # More than this is a jump, and no rounding.
-            sizes = dataclasses.replace(
-                sizes, inner_errors=inner.where(inner < magnitudes.clamp_min(model.scale) / 256, 0)
-            )
+            inner = inner.where(inner < magnitudes.clamp_min(model.scale) / 256, 0)  # more is a jump, and no rounding
+            if output.name.endswith(GRAD):
+                # A backward pass may start from statistics saved in the working precision. It shows where terms cancel.
+                cancelled = (inner / SINGLE - 8 * self._sizes).clamp_min_(0)
+                inner = inner.maximum(cancelled * model.precision.intermediate / 2)
+            sizes = dataclasses.replace(sizes, inner_errors=inner)
         if own is not None:
             own = wide(take(own, self._index), self._actual)
             sizes, errors = self._with_own(model, sizes, own, reruns)
