@@ -34,8 +34,8 @@ class Locator:
     def add_indices(self, indices: Array) -> None:
         """Takes mismatches whose indices are the columns, in rising order."""
         self._count += indices.shape[1]
-        for axis, places in enumerate(indices.tolist()):
-            self._axes[axis] = Spread.of(set(places)).joined(self._axes[axis])
+        for axis, places in enumerate(indices):
+            self._axes[axis] = Spread.of(set(places.tolist())).joined(self._axes[axis])
         if len(self._shape) > 1:
             self._add_flat(indices[:, 0].tolist(), indices[:, -1].tolist())
         if self._wants_border():

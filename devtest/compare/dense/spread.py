@@ -33,7 +33,7 @@ class Spread:
     @staticmethod
     def of(members: Collection[int]) -> "Spread":
         low = min(members)
-        step = math.gcd(*(member - low for member in members))
+        step = 1 if low + 1 in members else math.gcd(*(member - low for member in members))
         few = frozenset(members) if len(members) <= LISTED else None
         return Spread(low, max(members), step, few, _remainders(members))
 
@@ -78,10 +78,12 @@ class Spread:
 
     def stripe(self) -> tuple[int, int, int] | None:
         """The first and last remainder of the narrowest band that repeats, and its period."""
+        if len(self.remainders) == _PERIOD:
+            return None
         bands = []
         for period in _PERIODS:
-            offsets = [remainder % period for remainder in self.remainders]
             if self.high - self.low >= period:
+                offsets = [remainder % period for remainder in self.remainders]
                 bands.append((min(offsets), max(offsets), period))
         return min(bands, key=lambda band: (band[1] - band[0] + 1) / band[2], default=None)
 

@@ -87,7 +87,7 @@ class Summary:
         wrong = self.judge(actual, expected, sample_of(indices, actual, expected))
         if count := masks.count(wrong):
             self._add_count(count, lambda value: actual[wrong] != value)
-            self._locator.add_indices(indices[:, wrong])
+            self._locator.add_indices(indices.compress(wrong, 1))
         return count
 
     def add_mask(self, mask: Any, origin: Index, count: int, other_than: Callable[[Number], Any]) -> None:
