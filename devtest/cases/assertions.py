@@ -95,7 +95,16 @@ class TensorAssertions(unittest.TestCase):
         dtype: torch.dtype | None = None,
         **options: Any,
     ) -> None:
-        """Asserts that a torch function and a numpy one agree on a tensor, or on values of this device and dtype."""
+        """Asserts that a torch function and a numpy one agree.
+
+        Args:
+            torch_fn: Takes a tensor.
+            np_fn: Takes an array of the same values, and gives the expected result.
+            tensor_like: A tensor, or values to make one of.
+            device: Where that tensor is made.
+            dtype: Its dtype.
+            **options: Passed to `assertEqual`.
+        """
         if isinstance(tensor_like, torch.Tensor):
             if device is not None or dtype is not None:
                 raise TypeError("a tensor brings its own device and dtype: give neither.")
@@ -116,33 +125,46 @@ class TensorAssertions(unittest.TestCase):
     def compare_with_reference(
         self, torch_fn: Callable[..., Any], ref_fn: Callable[..., Any], sample_input: Any, **options: Any
     ) -> None:
-        """Asserts that a torch function and a numpy one agree on a `SampleInput` of PyTorch's."""
+        """Asserts that a torch function and a numpy one agree on a `SampleInput` of PyTorch's.
+
+        Args:
+            torch_fn: Takes the sample's arguments.
+            ref_fn: Takes them as numpy arrays, and gives the expected result.
+            sample_input: The sample.
+            **options: Passed to `assertEqual`.
+        """
         as_arrays = sample_input.numpy()
         actual = torch_fn(sample_input.input, *sample_input.args, **sample_input.kwargs)
         self.assertEqual(actual, ref_fn(as_arrays.input, *as_arrays.args, **as_arrays.kwargs), **options)
 
     def assertEqualTypeString(self, x: torch.Tensor, y: torch.Tensor) -> None:
-        """Asserts that two tensors are of one kind, whatever they hold."""
+        """Asserts that `x` and `y` have the same device and dtype, and that both or neither are sparse."""
         self.assertTupleEqual((x.device, x.dtype, x.is_sparse), (y.device, y.dtype, y.is_sparse))
 
     def assertObjectIn(self, obj: object, iterable: Iterable[object]) -> None:
-        """`assertIn` by identity, since `==` on tensors gives no bool."""
+        """Asserts that `iterable` holds `obj` itself. `assertIn` would use `==`, which gives no bool for tensors."""
         if not any(each is obj for each in iterable):
             self.fail(f"no element is the object {obj!r}")
 
     def safeToDense(self, t: torch.Tensor) -> torch.Tensor:
+        """The tensor `t` as a dense one. A sparse one is coalesced first."""
         return (t.coalesce() if t.is_sparse else t).to_dense()
 
     @contextlib.contextmanager
     def assertWarnsOnceRegex(self, category: type[Warning], regex: str = "") -> Iterator[None]:
-        """Asserts a warning that torch gives only once in a process, whether or not it already has."""
+        """Asserts that a block gives a warning, even one that torch gives once in a process and already has.
+
+        Args:
+            category: The warning's exact class.
+            regex: Must match the start of its message.
+        """
         with _every_warning() as caught:
             yield
         if not any(each.category is category and re.match(regex, str(each.message)) for each in caught):
             self.fail(f"no {category.__name__} matches {regex!r}; caught: {[each.message for each in caught]}")
 
     def assertNotWarn(self, callable: Callable[[], object], msg: str = "") -> None:
-        """Asserts that a call gives no warning, not even one that torch has already given."""
+        """Asserts that `callable` gives no warning, not even one that torch has already given. A failure adds `msg`."""
         with _every_warning() as caught:
             callable()
         if caught:
@@ -151,7 +173,13 @@ class TensorAssertions(unittest.TestCase):
     def check_nondeterministic_alert(
         self, fn: Callable[[], object], caller_name: str, should_alert: bool = True
     ) -> None:
-        """Asserts whether `fn` raises in deterministic mode, and warns with `warn_only`, naming `caller_name`."""
+        """Asserts that a call raises in deterministic mode, and warns with `warn_only`.
+
+        Args:
+            fn: Makes the call.
+            caller_name: The operator that the message must name.
+            should_alert: False asserts that it does neither.
+        """
         alert = f"{caller_name} does not have a deterministic implementation"
         raises = self.assertRaisesRegex(RuntimeError, alert) if should_alert else contextlib.nullcontext()
         with DeterministicGuard(True), raises:
@@ -162,13 +190,21 @@ class TensorAssertions(unittest.TestCase):
             self.fail(f"expected {'a' if should_alert else 'no'} warning that {alert}")
 
     def assertExpectedInline(self, actual: object, expect: str) -> None:
-        """Asserts the text of `actual`, colours aside. Unlike PyTorch's, it never rewrites the test's source."""
+        """Asserts that the text of `actual` is `expect`, colours aside. Unlike PyTorch's, it never edits the test."""
         assert_equal(_COLOUR.sub("", str(actual)), _COLOUR.sub("", expect))
 
     def assertExpectedRaisesInline(
         self, exc_type: type[BaseException], callable: Callable[..., object], expect: str, *args: Any, **kwargs: Any
     ) -> None:
-        """Asserts that a call raises with exactly this message, less torch's C++ stack."""
+        """Asserts that a call raises with exactly this message, less torch's C++ stack.
+
+        Args:
+            exc_type: The exception's class.
+            callable: What to call.
+            expect: The message.
+            *args: Passed to it.
+            **kwargs: Passed to it.
+        """
         with self.assertRaises(exc_type) as raised:
             callable(*args, **kwargs)
         self.assertExpectedInline(str(raised.exception).partition("\nException raised from ")[0], expect)

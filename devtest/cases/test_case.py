@@ -46,6 +46,9 @@ class TestCase(TensorAssertions, absltest.TestCase):
     """An `absltest.TestCase` that compares tensors, seeds each case, and restores torch's settings after it.
 
     Overrides of `setUp`, `tearDown` and `setUpClass` need not call `super()`.
+
+    Args:
+        methodName: The case to run. A runner passes it.
     """
 
     device_type = "cpu"
@@ -66,14 +69,17 @@ class TestCase(TensorAssertions, absltest.TestCase):
 
     @classmethod
     def has_cudnn(cls) -> bool:
+        """Whether this class's device is CUDA and has cuDNN."""
         return not cls.no_cudnn
 
     @classmethod
     def get_primary_device(cls) -> str:
+        """The first device of this class's kind, such as "cuda:0"."""
         return cls.get_all_devices()[0]
 
     @classmethod
     def get_all_devices(cls) -> list[str]:
+        """Every device of this class's kind."""
         return list(registry.backends()[cls.device_type].devices())
 
     def _run_as_devtest_case(self, case: Case) -> None:

@@ -14,29 +14,35 @@ from devtest.settings import UsageError
 
 
 def requires(*requirements: str) -> Decorator:
-    """Skips a test, on the devices that a requirement is about, where the machine does not meet it."""
+    """Skips a test where the machine does not meet a requirement, on the devices that the requirement is about.
+
+    Args:
+        requirements: Such as "sm>=80" or "magma". All must be met.
+    """
     if not requirements:
         raise UsageError('@requires() names no requirement: write, say, @requires("sm>=80").')
     return mark(Marks(requirements=tuple(map(registry.parse, requirements))))
 
 
 def onlyOn(device_type: str | Iterable[str]) -> Decorator:
-    """Skips a test on every other device."""
+    """Runs a test only on `device_type`, which is one name, such as "cuda", or several."""
     if not (devices := device_names(device_type)):
         raise UsageError("@onlyOn names no device, so its test would never run.")
     return mark(Marks(only_on=(devices,)))
 
 
 def onlyCPU(test: Decorated) -> Decorated:
+    """Skips `test` on every device but the CPU."""
     return onlyOn("cpu")(test)
 
 
 def onlyCUDA(test: Decorated) -> Decorated:
+    """Skips `test` on every device but CUDA."""
     return onlyOn("cuda")(test)
 
 
 def onlyNativeDeviceTypes(test: Decorated) -> Decorated:
-    """Skips a test on devices that torch does not implement itself."""
+    """Skips `test` on devices that torch does not implement itself."""
     return onlyOn(["cpu", "cuda", "meta", "mps", "mtia", "xpu", torch._C._get_privateuse1_backend_name()])(test)
 
 
@@ -53,53 +59,81 @@ def _skip_if(device: str, condition: object, reason: str) -> Decorator:
 
 
 def skipCPUIf(dep: object, reason: str) -> Decorator:
+    """Skips a test on the CPU, if a condition holds.
+
+    Args:
+        dep: The condition. A string names an attribute of the test case, which is read when the case runs.
+        reason: Shown with the skip.
+    """
     return _skip_if("cpu", dep, reason)
 
 
 def skipCUDAIf(dep: object, reason: str) -> Decorator:
+    """Skips a test on CUDA, if a condition holds.
+
+    Args:
+        dep: The condition. A string names an attribute of the test case, which is read when the case runs.
+        reason: Shown with the skip.
+    """
     return _skip_if("cuda", dep, reason)
 
 
 def skipMeta(test: Decorated) -> Decorated:
+    """Skips `test` on the meta device."""
     return _skip_if("meta", True, "does not work on meta tensors")(test)
 
 
 def skipIfRocm(func: Any = None, *, msg: str = "does not work on ROCm") -> Any:
-    """Skips a test on every device, if torch was built for ROCm."""
+    """Skips a test on every device, if torch was built for ROCm.
+
+    Args:
+        func: The test, when the decorator is written without parentheses.
+        msg: Shown with the skip.
+    """
     decorator = _skip_if(EVERY_DEVICE, bool(torch.version.hip), msg)
     return decorator(func) if func else decorator
 
 
 def skipCUDAIfRocm(func: Any = None, *, msg: str = "") -> Any:
+    """Skips a test on the GPU, if torch was built for ROCm.
+
+    Args:
+        func: The test, when the decorator is written without parentheses.
+        msg: Shown with the skip.
+    """
     skips = (("cuda", msg),) if msg and torch.version.hip else ()
     decorator = mark(Marks(requirements=(registry.parse("not rocm"),), skips=skips))
     return decorator(func) if func else decorator
 
 
 def skipCUDAIfNoCudnn(test: Decorated) -> Decorated:
+    """Skips `test` on CUDA if cuDNN is missing."""
     return requires("cudnn")(test)
 
 
 def skipCUDAIfCudnnVersionLessThan(version: int = 0) -> Decorator:
+    """Skips a test on CUDA if cuDNN is missing or older than `version`, such as 8900 or 90100."""
     # Compared as integers, every number between the last 8.x and 9.0 asks for 9.0.
     return requires("cudnn" if not version else f"cudnn>={90000 if 9000 <= version < 90000 else version}")
 
 
 def skipCUDAIfNoMagma(test: Decorated) -> Decorated:
+    """Skips `test` on CUDA if torch was built without MAGMA."""
     return requires("magma")(test)
 
 
 def skipCPUIfNoLapack(test: Decorated) -> Decorated:
+    """Skips `test` on the CPU if torch was built without LAPACK."""
     return requires("lapack")(test)
 
 
 def slowTest(test: Decorated) -> Decorated:
-    """Skips a test unless `--test_slow` is given."""
+    """Skips `test` unless `--test_slow` is given."""
     return mark(Marks(slow=True))(test)
 
 
 def deviceCountAtLeast(num_required_devices: int) -> Decorator:
-    """Passes a test all devices of its kind as `devices`, and skips it where there are too few."""
+    """Passes a test all devices of its kind as `devices`, and skips it with fewer than `num_required_devices`."""
 
     def too_few(device: str, *_: object) -> str | None:
         found = len(registry.backends()[device].devices())

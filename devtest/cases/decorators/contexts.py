@@ -38,6 +38,7 @@ def _outside_transforms() -> Iterator[None]:
 
 @contextlib.contextmanager
 def set_default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    """Makes `dtype` torch's default inside a block."""
     was = torch.get_default_dtype()
     torch.set_default_dtype(dtype)
     try:
@@ -47,7 +48,13 @@ def set_default_dtype(dtype: torch.dtype) -> Iterator[None]:
 
 
 class DeterministicGuard(contextlib.ContextDecorator):
-    """Sets `torch.use_deterministic_algorithms` for a block."""
+    """Sets `torch.use_deterministic_algorithms` for a block.
+
+    Args:
+        deterministic: Whether operators must be deterministic.
+        warn_only: Whether one that cannot be warns, instead of raising.
+        fill_uninitialized_memory: Whether `torch.empty` and the like fill their memory in that mode.
+    """
 
     def __init__(self, deterministic: bool, *, warn_only: bool = False, fill_uninitialized_memory: bool = True) -> None:
         self._wanted = deterministic, warn_only, fill_uninitialized_memory
@@ -76,4 +83,5 @@ def _ignoring_warnings() -> Iterator[None]:
 
 
 def suppress_warnings(test: Decorated) -> Decorated:
+    """Hides Python's warnings while `test` runs."""
     return _ignoring_warnings()(test)

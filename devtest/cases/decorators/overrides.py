@@ -12,14 +12,22 @@ from devtest.settings import UsageError
 
 
 def toleranceOverride(d: Mapping[torch.dtype, tol]) -> Decorator:
-    """Raises `assertEqual`'s default tolerances, by the case's dtype."""
+    """Raises `assertEqual`'s default tolerances, by the case's dtype.
+
+    Args:
+        d: Such as `{torch.half: tol(atol=1e-2, rtol=0)}`.
+    """
     # Any pair with these fields: PyTorch has a `tol` of its own.
     _check(d, "{torch.half: tol(atol=1e-2, rtol=0)}", lambda each: each.atol >= 0 and each.rtol >= 0)
     return mark(Marks(tolerances=({dtype: (each.atol, each.rtol) for dtype, each in d.items()},)))
 
 
 def precisionOverride(d: Mapping[torch.dtype, float]) -> Decorator:
-    """Raises `assertEqual`'s default `atol`, by the case's dtype."""
+    """Raises `assertEqual`'s default `atol`, by the case's dtype.
+
+    Args:
+        d: Such as `{torch.half: 1e-2}`.
+    """
     _check(d, "{torch.half: 1e-2}", lambda atol: atol >= 0)
     return mark(Marks(tolerances=({dtype: (atol, None) for dtype, atol in d.items()},)))
 
@@ -32,29 +40,32 @@ def _check(table: Any, example: str, is_valid: Callable[[Any], bool]) -> None:
 
 
 def expectedFailureCPU(test: Decorated) -> Decorated:
+    """Expects `test` to fail on the CPU. If it passes there, that is a failure."""
     return mark(Marks(expected_failures=("cpu",)))(test)
 
 
 def expectedFailureCUDA(test: Decorated) -> Decorated:
+    """Expects `test` to fail on CUDA. If it passes there, that is a failure."""
     return mark(Marks(expected_failures=("cuda",)))(test)
 
 
 def expectedFailureMeta(test: Decorated) -> Decorated:
+    """Expects `test` to fail on the meta device. If it passes there, that is a failure."""
     return mark(Marks(expected_failures=("meta",)))(test)
 
 
 def skipCUDANonDefaultStreamIf(condition: object) -> Decorator:
-    """Runs a test on CUDA's default stream."""
+    """Runs a test on CUDA's default stream, if `condition` holds."""
     return mark(Marks(default_stream=bool(condition)))
 
 
 def skipCUDAMemoryLeakCheckIf(condition: object) -> Decorator:
-    """Lets a test keep CUDA memory."""
+    """Lets a test keep CUDA memory, if `condition` holds."""
     return mark(Marks(no_leak_check=bool(condition)))
 
 
 def isolated(test: Decorated) -> Decorated:
-    """Runs each case in a process of its own, so that it may break the device, as a device-side assert does."""
+    """Runs each case of `test` in its own process, so that it may break the device, as a device-side assert does."""
     return mark(Marks(isolated=True))(test)
 
 

@@ -22,7 +22,12 @@ Dtypes = torch.dtype | Sequence[torch.dtype] | set[torch.dtype] | frozenset[torc
 
 
 def dtypes(*variants: Dtypes, device_type: str = EVERY_DEVICE) -> Decorator:
-    """Runs a test once for each dtype, passed as `dtype`. A tuple of dtypes is one variant, passed as `dtypes`."""
+    """Runs a test once for each dtype, passed as `dtype`.
+
+    Args:
+        variants: The dtypes. A tuple of dtypes is one variant, and is passed as `dtypes`.
+        device_type: The one device that they are for. By default, every device.
+    """
     listed: list[Any] = []
     for variant in variants:
         if isinstance(variant, set | frozenset):
@@ -40,18 +45,24 @@ def dtypes(*variants: Dtypes, device_type: str = EVERY_DEVICE) -> Decorator:
 
 
 def dtypesIfCPU(*variants: Dtypes) -> Decorator:
-    """Replaces `dtypes` on the CPU."""
+    """On the CPU, uses `variants` in place of those that `dtypes` gives."""
     return dtypes(*variants, device_type="cpu")
 
 
 def dtypesIfCUDA(*variants: Dtypes) -> Decorator:
-    """Replaces `dtypes` on CUDA."""
+    """On CUDA, uses `variants` in place of those that `dtypes` gives."""
     return dtypes(*variants, device_type="cuda")
 
 
 @dataclass(frozen=True)
 class subtest:
-    """A value for `parametrize` with a name or decorators of its own."""
+    """A value for `parametrize` with a name or decorators of its own.
+
+    Args:
+        arg_values: The value, or a tuple of them if there are several arguments.
+        name: Its part of the case's name.
+        decorators: Applied to this case alone.
+    """
 
     arg_values: Any
     name: str | None = None

@@ -123,7 +123,7 @@ def instantiate_device_type_tests(
 
 
 def instantiate_parametrized_tests(generic_cls: Class) -> Class:
-    """Replaces each `parametrize`d test of a class with its cases. Also a class decorator."""
+    """Replaces each `parametrize`d test of the class `generic_cls` with its cases. Also a class decorator."""
     _check_variables(generic_cls.__module__)
     for_all = class_marks(generic_cls).axes
     tests = members.tests_of(generic_cls)
