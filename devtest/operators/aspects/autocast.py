@@ -7,7 +7,7 @@ import torch
 
 from devtest.checker.call import Call
 from devtest.checker.signature.trees import leaves
-from devtest.operators import wrapping
+from devtest.operators import triton_interpreter, wrapping
 from devtest.operators.confirmation import IMPRECISE
 from devtest.operators.declaration import Declaration
 from devtest.operators.tester import Aspect, Tester
@@ -19,6 +19,8 @@ def _run(tester: Tester) -> None:
     __tracebackhide__ = True
     check = tester.check_at(tester.sizes.right_around(33)[0])
     short = tester.dtype if tester.dtype in _SHORT else torch.get_autocast_dtype(tester.device.type)
+    if short == torch.bfloat16 != tester.dtype and triton_interpreter.is_in_use():
+        short = torch.float16
     plain_dtypes: list[torch.dtype | None] = []
 
     def plain(**arguments: Any) -> Any:

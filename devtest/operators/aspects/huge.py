@@ -1,7 +1,7 @@
 """Offsets past 2^31 elements, and more than 65,535 along each axis, at a small cost."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 
@@ -23,6 +23,7 @@ _MOST_PYTHON_CALLS = 2**22  # a few seconds
 # So many that a tile of 128 rows spans less than 2^31 elements. A kernel may fairly index within a tile in 32 bits.
 _FAR_ROWS = 264
 _REAL_ELEMENTS = 2**31 + 2**26
+_REAL = "a tensor of more than 2^31 elements"
 _PERIOD = 67
 _ADVICE = "Widen the index to 64 bits before it is multiplied by a stride."
 
@@ -92,26 +93,21 @@ def _blame_the_offset(tester: Tester, what: str, check: Check) -> None:
         raise
 
 
-def _row_axis(shape: Any) -> int | None:
-    """The first axis that is longer than 1, if it has three rows and is not the last."""
-    axis = next((axis for axis, length in enumerate(shape) if length != 1), len(shape))
-    return axis if axis < len(shape) - 1 and shape[axis] >= 3 and math.prod(shape) else None
+def _row_axis(shape: Sequence[int]) -> int | None:
+    """The first axis that has three rows, unless that is the last."""
+    return next((axis for axis, length in enumerate(shape[:-1]) if length >= 3 and math.prod(shape)), None)
 
 
 def _with_many_rows(tester: Tester, name: str | None) -> Sizes:
-    """Sizes at which this tensor, or else the first, has many rows."""
-    search, small = tester.sizes, tester.sizes.small
-
-    def rows(sizes: Sizes) -> int:
-        specs = tester.check_at(sizes).call.specs
-        spec = specs.get(name or next(iter(specs), ""))
-        return spec.shape[0] if spec and len(spec.shape) > 1 else 0
-
+    """Sizes at which this tensor, or else the first, has many rows, on as early an axis as can be."""
+    search, by_axis = tester.sizes, dict[int, Sizes]()
     for length in tester.declaration.lengths:
-        verdict = search.near(small, length, _FAR_ROWS)
-        if verdict.passed and rows(verdict.sizes) > rows(small):
-            return verdict.sizes
-    return small
+        if (verdict := search.near(search.small, length, _FAR_ROWS)).passed:
+            specs = tester.check_at(verdict.sizes).call.specs
+            spec = specs.get(name or next(iter(specs), ""))
+            if spec and (axis := _row_axis(spec.shape)) is not None and spec.shape[axis] >= _FAR_ROWS:
+                by_axis.setdefault(axis, verdict.sizes)
+    return by_axis[min(by_axis)] if by_axis else search.small
 
 
 def _spread(check: Check, name: str | None, is_far: bool) -> Check:
@@ -120,7 +116,7 @@ def _spread(check: Check, name: str | None, is_far: bool) -> Check:
     def spread(tensor: torch.Tensor) -> torch.Tensor:
         if (axis := _row_axis(tensor.shape)) is None:
             return tensor
-        row = math.prod(tensor.shape[axis + 1 :])
+        row = tensor.numel() // tensor.shape[axis]
         stride = placing.stride_to_overflow(tensor.shape[axis]) if is_far else 0
         return placing.with_row_stride(tensor, axis, max(stride, row + 256 + -row % 256))
 
@@ -137,27 +133,36 @@ def _spread(check: Check, name: str | None, is_far: bool) -> Check:
 def real_size(tester: Tester, elements: int) -> None:
     """Repeats a small batch until a tensor has this many elements, and judges rows from all along it."""
     __tracebackhide__ = True
-    what, search = "a tensor of more than 2^31 elements", tester.sizes
-    batches = (batching.find(search, tester.declaration.typical, name, _PERIOD) for name in tester.declaration.lengths)
-    if (batch := next(filter(None, batches), None)) is None:
-        tester.leave_out(what, "no size is a batch that could be judged on slices")
-        return
+    declaration = tester.declaration
+    found = filter(
+        None, (batching.find(tester.sizes, declaration.typical, name, _PERIOD) for name in declaration.lengths)
+    )
+    # Only the outermost: to a kernel that holds a row in one block, millions of columns are no fair input.
+    batches = sorted(found, key=lambda batch: min(batch.axes.values()))
+    if not batches:
+        tester.leave_out(_REAL, "no size is a batch that could be judged on slices")
+    for batch in [each for each in batches if not each.indices][:1] + [each for each in batches if each.indices]:
+        _repeat(tester, batch, elements)
+
+
+def _repeat(tester: Tester, batch: batching.Batch, elements: int) -> None:
+    __tracebackhide__ = True
     copies = -(-elements // batch.largest)
     if (repeated := batch.repeated(copies)) is None:
-        tester.leave_out(what, f"{batch.name} may not be {copies * batch.sizes[batch.name]}")
+        tester.leave_out(_REAL, f"{batch.name} may not be {copies * batch.sizes[batch.name]}")
         return
     free = costs.free_bytes(tester.device)
     # A half more for what the operator allocates inside. A backward pass needs as much again, and a buffer.
     forward = 1.5 * copies * batch.bytes
     if forward > free:
-        tester.leave_out(what, f"it needs {forward / 2**30:.0f} GiB, and {free / 2**30:.0f} GiB are free")
+        tester.leave_out(_REAL, f"it needs {forward / 2**30:.0f} GiB, and {free / 2**30:.0f} GiB are free")
         return
     if repeated.call.differentiated and 3 * forward > free:
-        tester.leave_out(f"the gradients of {what}", f"they need {3 * forward / 2**30:.0f} GiB")
+        tester.leave_out(f"the gradients of {_REAL}", f"they need {3 * forward / 2**30:.0f} GiB")
         repeated = wrapping.frozen(repeated)
     elif tester.dtype == torch.float16 and any(not shape for shape in batch.result_shapes):
         repeated = wrapping.frozen(repeated)  # each row's share of a mean's gradient underflows
-    _blame_the_offset(tester, f"{what}: {describe({batch.name: copies * batch.sizes[batch.name]})}", repeated)
+    _blame_the_offset(tester, f"{_REAL}: {describe({batch.name: copies * batch.sizes[batch.name]})}", repeated)
 
 
 ASPECT = Aspect("huge", _run, may_break_device=True)

@@ -1,6 +1,5 @@
 """Puts a tensor against a page that is not its own, or its rows far apart."""
 
-import math
 from dataclasses import dataclass, field
 
 import torch
@@ -63,11 +62,12 @@ def stride_to_overflow(rows: int) -> int:
 
 
 def with_row_stride(tensor: torch.Tensor, axis: int, stride: int) -> torch.Tensor:
-    """A copy with this stride on an axis before which all have length 1. Only its rows take memory.
+    """A copy with this stride on one axis, and the other axes packed into each row. Only the rows take memory.
 
     Where a row's offset lands if it wraps around at 32 bits, there is poison.
     """
-    size, row = tensor.itemsize, math.prod(tensor.shape[axis + 1 :])
+    size, first_row = tensor.itemsize, torch.empty(tensor.select(axis, 0).shape, device="meta")
+    row, strides = first_row.numel(), (*first_row.stride()[:axis], stride, *first_row.stride()[axis:])
     starts = [number * stride for number in range(tensor.shape[axis])]
     wrapped = [(start + _WRAP // 2) % _WRAP - _WRAP // 2 for start in starts if start >= _WRAP // 2]
     before, extent = _WRAP // 2 * size, (starts[-1] + row) * size
@@ -76,7 +76,5 @@ def with_row_stride(tensor: torch.Tensor, axis: int, stride: int) -> torch.Tenso
         addresses.map(before + start * size, row * size)
     for start in wrapped:
         addresses.tensor(before + start * size, row * size).fill_(255)  # NaN in every float format
-    inner = [math.prod(tensor.shape[later + 1 :]) for later in range(axis + 1, tensor.ndim)]
-    strides = (*[stride * tensor.shape[axis]] * axis, stride, *inner)
     spread = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
     return spread.set_(addresses.tensor(before, extent).untyped_storage(), 0, tensor.shape, strides).copy_(tensor)

@@ -32,6 +32,8 @@ class Batch:
     """Of one copy."""
     axes: Mapping[str, int]
     """The axis along which each argument grows, if it does."""
+    indices: Mapping[str, int]
+    """The inputs that point into the batch, as a block table does into a cache, and their `high` in one copy."""
     result_shapes: list[torch.Size]
     result_bytes: int
 
@@ -52,6 +54,10 @@ class Batch:
         given = [spec for spec in specs if any(getattr(spec, each, None) is not None for each in ("data", "defined"))]
         if copies * sum(math.prod(spec.shape) for spec in given) > _MOST_GIVEN_ELEMENTS:
             return None
+        if any(
+            copies * high > torch.iinfo(self.check.call.inputs[name].dtype).max for name, high in self.indices.items()
+        ):
+            return None
         is_allowed = length in self.search.declaration.sizes[self.name].allowed
         check = self.search.check_at({**self.sizes, self.name: length}) if is_allowed else None
         return check.call if check else None
@@ -66,6 +72,8 @@ class Batch:
         def repeat(name: str, tensor: torch.Tensor) -> torch.Tensor:
             if isinstance(spec := whole.specs[name], Workspace):
                 return tensor.new_empty(spec.shape)
+            if name in self.indices:
+                tensor = torch.where(tensor >= 0, tensor + (copies - 1) * self.indices[name], tensor)
             if name not in self.axes:
                 return tensor
             repeated = tensor.repeat([copies if axis == self.axes[name] else 1 for axis in range(tensor.ndim)])
@@ -74,11 +82,11 @@ class Batch:
             return repeated.new_empty_strided(repeated.shape, strides).copy_(repeated)
 
         def one_copy(tensor: torch.Tensor) -> torch.Tensor:
-            """Every other row comes from the last copy, and the rest from all along."""
+            """Every other row comes from the last copy, and the rest from all along. Indices lead only to the last."""
             if (axis := self._long_axis(tensor.shape, copies)) is None:
                 return tensor
             rows = torch.arange(tensor.shape[axis] // copies, device=tensor.device)
-            sources = torch.where(rows % 2 == 0, copies - 1, rows * copies // len(rows))
+            sources = torch.where((rows % 2 == 0) | bool(self.indices), copies - 1, rows * copies // len(rows))
             return tensor.index_select(axis, sources * len(rows) + rows)
 
         def call(**arguments: Any) -> Any:
@@ -112,11 +120,24 @@ def find(search: SizeSearch, sizes: Sizes, name: str, length: int) -> Batch | No
             if (axis := _grown_axis(spec.shape, shape, _TRIAL_COPIES)) is None:
                 return None
             axes[each] = axis
+    highs = {each: (spec.high, trial.call.inputs[each].high) for each, spec in check.call.inputs.items()}
+    indices = {
+        each: int(one)
+        for each, (one, several) in highs.items()
+        if one and several == _TRIAL_COPIES * one and check.call.inputs[each].dtype in (torch.int32, torch.int64)
+    }
     first = Harness(check.call, check.options, check.seed).first
     results = [x for each, x in first.forward_answers.items() if each not in check.call.written]
     size = max((spec.dtype.itemsize for spec in check.call.specs.values() if spec.dtype.is_floating_point), default=8)
     batch = Batch(
-        search, name, verdict.sizes, check, axes, [x.shape for x in results], size * sum(x.numel() for x in results)
+        search,
+        name,
+        verdict.sizes,
+        check,
+        axes,
+        indices,
+        [x.shape for x in results],
+        size * sum(x.numel() for x in results),
     )
     return batch if axes and _repeats_agree(batch, trial.call, first.inputs) else None
 

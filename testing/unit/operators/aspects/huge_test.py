@@ -136,6 +136,42 @@ def test_real_size_with_arguments_that_are_written():
         at_real_size(declare(wraps))
 
 
+def test_real_size_points_indices_at_the_end_of_their_table():
+    def declare(offset):
+        return Operator(
+            lambda table, index: table.flatten()[offset(index[:, None] * 16 + torch.arange(16))],
+            lambda table, index: table[index],
+            lambda m, rows: dict(table=Input((rows, 16)), index=Input((m,), torch.int64, low=0, high=rows)),
+            sizes=dict(m=8, rows=32),
+        )
+
+    assert at_real_size(declare(lambda offsets: offsets)) == "passed"
+    with pytest.raises(CheckFailure, match=Bug.OFFSET_OVERFLOW):
+        at_real_size(declare(lambda offsets: offsets % LIMIT))
+
+
+def test_real_size_grows_the_outermost_axis():
+    shapes = []
+    operator = Operator(
+        lambda x: shapes.append(x.shape) or x * 2,
+        lambda x: x * 2,
+        lambda n, m: dict(x=Input((m, n))),
+        sizes=dict(n=16, m=4),
+    )
+    assert at_real_size(operator) == "passed"
+    assert [shape[1] for shape in shapes if shape.numel() > LIMIT] == [16]
+
+
+def test_rows_are_spread_behind_a_short_first_axis(finds):
+    operator = Operator(
+        lambda x: torch.stack([by_rows(lambda row, stride: int32(row * stride))(half) for half in x]),
+        lambda x: x * 2,
+        lambda m: dict(x=Input((2, m, 16))),
+        sizes=dict(m=range(1, 300)),
+    )
+    finds(operator, "huge", Bug.OFFSET_OVERFLOW)
+
+
 def test_real_size_says_what_it_left_out(declare, monkeypatch):
     def scan(x):
         return x.cumsum(0).cumsum(1)
