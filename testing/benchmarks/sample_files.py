@@ -35,3 +35,32 @@ _SHAPES = {
 
 def text(framework: str, cases: int, shape: str = "parametrized") -> str:
     return f'import torch\n{IMPORTS[framework]}\n{_SHAPES[shape](cases)}if __name__ == "__main__":\n    run_tests()\n'
+
+
+_RANKS = {
+    "ours": """
+from devtest import TestCase, ranks, run_tests
+@ranks(2)
+class TestSum(TestCase):
+    def join(self): ...
+""",
+    "peer": """
+from torch.testing._internal.common_distributed import MultiProcessTestCase
+from torch.testing._internal.common_utils import run_tests
+class TestSum(MultiProcessTestCase):
+    world_size = 2
+    def setUp(self):
+        super().setUp()
+        self._spawn_processes()
+    def join(self):
+        dist.init_process_group("gloo", store=dist.FileStore(self.file_name, 2), rank=self.rank, world_size=2)
+""",
+}
+
+
+def ranks_text(framework: str, cases: int) -> str:
+    """Each case sums a small tensor over two ranks."""
+    body = "self.join(); x = torch.ones(8); dist.all_reduce(x); self.assertEqual(x, torch.full([8], 2.0))"
+    tests = "".join(f"    def test_{index}(self): {body}\n" for index in range(cases))
+    header = "import torch, torch.distributed as dist"
+    return f'{header}{_RANKS[framework]}{tests}if __name__ == "__main__":\n    run_tests()\n'
