@@ -70,7 +70,7 @@ class Case(NamedTuple):
 
     def skip_reason(self) -> str | None:
         """Why it is skipped, as far as that is known before it starts."""
-        if reason := self.test.marks.skip_reason(self.device or self.own_device or None):
+        if self.test.marks.can_skip and (reason := self.test.marks.skip_reason(self.device or self.own_device or None)):
             return reason
         return registry.backends()[self.home].skip_reason(self.test.source_name, self.dtype)
 

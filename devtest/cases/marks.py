@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
+import operator
 import unittest
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -62,7 +64,7 @@ class Marks:
     def __or__(self, inner: Marks) -> Marks:
         if self is NO_MARKS or inner is NO_MARKS:
             return inner if self is NO_MARKS else self
-        pairs = zip(vars(self).values(), vars(inner).values(), strict=True)
+        pairs = zip(_field_values(self), _field_values(inner), strict=True)
         merged: list[Any] = [a + b if isinstance(a, tuple) else a or b for a, b in pairs]
         return Marks(*merged)
 
@@ -70,7 +72,7 @@ class Marks:
     def parameters(self) -> set[str]:
         return {name for axis in self.axes if isinstance(axis, tuple) for name in axis[0].arguments}
 
-    @property
+    @functools.cached_property
     def can_skip(self) -> bool:
         return bool(self.requirements or self.only_on or self.skips or self.late_skips or self.slow or self.ranks)
 
@@ -121,6 +123,7 @@ class Marks:
 
 
 NO_MARKS = Marks()
+_field_values = operator.attrgetter(*(each.name for each in dataclasses.fields(Marks)))
 
 
 def marks_of(function: object) -> Marks:

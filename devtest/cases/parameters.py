@@ -19,7 +19,7 @@ from devtest.tensors.formats import dtype_name
 
 _MOST_SHOWN = 300
 _MOST_DEPTH = 4
-_NAMED_BY_VALUE = (int, float, str, torch.dtype, torch.device)
+_NAMED_BY_VALUE = (int, torch.dtype, float, str, torch.device)
 _DEVICE = re.compile(r"([a-z][a-z0-9_]*)(?::\d+)?")
 
 

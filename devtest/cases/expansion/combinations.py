@@ -107,7 +107,8 @@ def expand(owner: type | None, name: str, function: Function, device: str | None
             own = decorated(variant, *[each for pick in picks for each in pick(dict(shown))])
         suffix, dtype_names, dtype = _ending(device, _dtypes_among(arguments))
         own_device = "" if device else parameters.device_among(arguments)
-        yield parameters.with_given(Case(stem + suffix, own, device, arguments, dtype_names, dtype, own_device), bound)
+        case = Case(stem + suffix, own, device, arguments, dtype_names, dtype, own_device)
+        yield parameters.with_given(case, bound) if bound else case
 
 
 def plain_case(owner: type | None, name: str, function: Function) -> Case:

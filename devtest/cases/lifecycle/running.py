@@ -1,7 +1,9 @@
 """What happens around every case, whichever runner starts it."""
 
+import contextlib
 import os
 import unittest
+from collections.abc import Iterator
 
 import torch
 
@@ -13,6 +15,19 @@ from devtest.hardware.backend import Policy
 
 __unittest = __tracebackhide__ = True
 
+_known_settings: torch_state.Snapshot | None = None
+
+
+@contextlib.contextmanager
+def back_to_back() -> Iterator[None]:
+    """For cases with no fixture between them. Each leaves torch's settings as it found them, so one look serves all."""
+    global _known_settings
+    _known_settings = torch_state.snapshot()
+    try:
+        yield
+    finally:
+        _known_settings = None
+
 
 class Running:
     """Seeds the case called `name` and applies its device's policies. `end` judges its ending and puts all back."""
@@ -20,7 +35,8 @@ class Running:
     def __init__(self, case: Case, name: str) -> None:
         exit_guard.install(os.getpid())
         torch_state.forget_compiled_code()
-        self._settings, self._checked_sparse = torch_state.snapshot(), torch._C._check_sparse_tensor_invariants()
+        self._checked_sparse = torch._C._check_sparse_tensor_invariants()
+        self._settings = (None if this_process.case else _known_settings) or torch_state.snapshot()
         # One that names its own device may yet skip for the lack of it.
         device = "cpu" if case.own_device and registry.problem(case.home) else case.home
         self._outer, this_process.case = this_process.case, this_process.RunningCase(name, device)

@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode
 from devtest.cases.lifecycle import float32_precision
 
 _C: Any = torch._C
+_OPT_EINSUM = vars(torch.backends.opt_einsum)["m"]  # The module behind the properties, which are slow.
 
 
 class Setting(NamedTuple):
@@ -146,8 +147,8 @@ SETTINGS: dict[str, Setting] = {
     "set_printoptions": Setting(vars(torch._tensor_str.PRINT_OPTS).copy, vars(torch._tensor_str.PRINT_OPTS).update),
     "set_stance": Setting(_compiler_stance, _set_compiler_stance),
     "set_fastpath_enabled": _attribute(torch.backends.mha, "_is_fastpath_enabled"),
-    "opt_einsum": _attribute(torch.backends.opt_einsum, "enabled"),
-    "opt_einsum strategy": _attribute(torch.backends.opt_einsum, "strategy"),
+    "opt_einsum": _attribute(_OPT_EINSUM, "enabled"),
+    "opt_einsum strategy": _attribute(_OPT_EINSUM, "strategy"),
     **{
         f"set_{name}": _attribute(torch.__future__, f"_{name}")
         for name in ("overwrite_module_params_on_conversion", "swap_module_params_on_conversion")

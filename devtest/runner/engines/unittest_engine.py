@@ -14,7 +14,7 @@ from typing import Any
 from devtest import settings
 from devtest.cases import tracebacks
 from devtest.cases.lifecycle import endings
-from devtest.cases.lifecycle.running import Running
+from devtest.cases.lifecycle.running import Running, back_to_back
 from devtest.cases.test_case import TestCase
 from devtest.results import UNEXPECTED_PASS, CaseId, Result, Status
 from devtest.runner.engines.recorder import Recorder, needs_engine
@@ -162,12 +162,11 @@ def _call(fixture: Callable[[], None] | None, case: CaseId, recorder: Recorder) 
 
 
 def _run_cases(group: list[Entry], recorder: Recorder) -> None:
-    for each in group:
-        if recorder.end:
-            return
-        if not recorder.settle(each):
-            recorder.start(each)
-            recorder.finish(each, _run_case(each, recorder))
+    with back_to_back():
+        for each in group:
+            if not recorder.end and not recorder.settle(each):
+                recorder.start(each)
+                recorder.finish(each, _run_case(each, recorder))
 
 
 def _run_case(each: Entry, recorder: Recorder) -> Result:
