@@ -95,7 +95,8 @@ def watching(folder: Folder) -> Iterator[Result]:
     for cases in (5, 200):
         ours, peer = folder.files(cases)
         with folder.watch(ours) as save:
-            yield race(f"devtest watch, a save of {cases} cases", save, folder.python(peer), 10 if cases == 5 else None, 3)
+            goal = 10 if cases == 5 else None
+            yield race(f"devtest watch, a save of {cases} cases", save, folder.python(peer), goal, rounds=3)
 
 
 def several_ranks(folder: Folder) -> Iterator[Result]:
