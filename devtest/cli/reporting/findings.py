@@ -185,7 +185,8 @@ def _targets_nowhere(machines: Sequence[Machine]) -> list[Missing]:
 
 
 def _compare(old: Sequence[Machine], new: Sequence[Machine], allowed: Sequence[str]) -> Comparison:
-    before, now = _by_case(old), _by_case(new)
+    now = _by_case(new)
+    before = _with_files(_by_case(old), now)
     idle = _why_targets_did_not_run(new)
     skipped_targets = {t.label for each in new for t in each.targets if t.status is TargetStatus.SKIPPED}
     vanished: list[Missing] = []
@@ -202,6 +203,14 @@ def _compare(old: Sequence[Machine], new: Sequence[Machine], allowed: Sequence[s
             vanished.append(Missing(case.file, case.name, case.device, f"was {was.status}"))
     problems = [problem for each in old for problem in each.problems]
     return Comparison(_marked(vanished, allowed), _marked(now_skipped, allowed), len(now.keys() - before), problems)
+
+
+def _with_files(before: dict[Case, Result], now: Collection[Case]) -> dict[Case, Result]:
+    """pytest by itself gives no file, and calls a case `package.module.name`. That may be a case that now has one."""
+    if all(case.file for case in before):
+        return before
+    dotted = {f"{case.file.removesuffix('.py').replace('/', '.')}.{case.name}": case for case in now if case.file}
+    return {case if case.file or case in now else dotted.get(case.name, case): was for case, was in before.items()}
 
 
 def _is_failure_outside_cases(result: Result) -> bool:

@@ -113,6 +113,13 @@ def test_against():
     assert comparison.new_cases == 1
 
 
+def test_against_knows_a_case_by_the_name_that_pytest_gave_it():
+    old = [Result(Case("", "ops.a_test.f", f"ops.a_test.f[{n}]"), Status.PASSED) for n in (1, 2)]
+    new = Result(Case("ops/a_test.py", "f", "f[1]", "cpu"), Status.PASSED)
+    comparison = findings.find([machine(new)], [machine(*old)]).comparison
+    assert (names(comparison.vanished), comparison.new_cases) == (["ops.a_test.f[2]"], 0)
+
+
 def test_against_counts_a_case_that_ran_on_any_machine():
     both = [machine(result("a")), machine(result("a", "skipped"))]
     assert findings.find(both, both[::-1]).comparison.now_skipped == []
