@@ -1,5 +1,6 @@
 #include <cmath>
 #include <cub/device/device_reduce.cuh>
+#include <tuple>
 
 #include "kernels/cuda/device.cuh"
 
@@ -35,11 +36,17 @@ void cub_reduce(Stream stream, Extreme extreme, Dtype dtype, int64_t size, const
 }  // namespace
 
 int64_t Backend::reduce_workspace(Dtype dtype, int64_t size) const {
+  // A reduction asks twice, and CUB's answer takes several calls to the driver.
+  thread_local std::tuple<int, Dtype, int64_t> last_asked{-1, {}, 0};
+  thread_local int64_t answer;
+  const std::tuple asked{current_device(), dtype, size};
+  if (asked == last_asked) return answer;
   size_t for_min = 0, for_max = 0;
   cub_reduce(nullptr, Extreme::kMin, dtype, size, nullptr, nullptr, nullptr, for_min);
   cub_reduce(nullptr, Extreme::kMax, dtype, size, nullptr, nullptr, nullptr, for_max);
+  last_asked = asked;
   // Never 0, or the real call would get no workspace and be taken for a query.
-  return std::max({for_min, for_max, size_t{1}});
+  return answer = std::max({for_min, for_max, size_t{1}});
 }
 
 void Backend::reduce(Stream stream, Extreme extreme, Dtype dtype, int64_t size, const void* x, void* out,

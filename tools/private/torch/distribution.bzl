@@ -100,7 +100,9 @@ def _torch_libraries_impl(ctx):
     torch = ctx.attr.torch[TorchInfo]
     folder = _root(torch) + "/lib"
     present = {file.basename: file for file in torch.files if file.dirname == folder}
-    flags, inputs = [], []
+
+    # The linker does not see NVIDIA's libraries, which torch's find beside them at run time.
+    flags, inputs = ["-Wl,--allow-shlib-undefined"], []
     for option, names in {"--no-as-needed": ctx.attr.always, "--as-needed": ctx.attr.if_used}.items():
         files = [present[name] for name in names if name in present]
         flags += ["-Wl,--push-state," + option] + [file.path for file in files] + ["-Wl,--pop-state"]
