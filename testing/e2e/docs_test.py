@@ -7,7 +7,7 @@ import pytest
 
 from testing.e2e import processes
 
-PAGES = [processes.ROOT / "README.md", *sorted(processes.ROOT.glob("docs/*.md"))]
+PAGES = [processes.ROOT / "README.md", processes.ROOT / "CONTRIBUTING.md", *sorted(processes.ROOT.glob("docs/*.md"))]
 EXAMPLES = {page: found for page in PAGES if (found := re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text()))}
 PRINTED = {
     f"{page.name}-{index}": (source, printed)
@@ -28,6 +28,14 @@ def test_examples_run(page, tmp_path):
     processes.write(tmp_path, files)
     result = processes.run([sys.executable, "-m", "devtest.runner", *files], tmp_path)
     assert result.returncode == 0, result.stdout
+
+
+def test_the_readmes_operator_fails_as_shown(tmp_path):
+    source, shown = re.search(r"(?s)```py\n(.*?)```.*?```text\n(.*?)```", PAGES[0].read_text()).groups()
+    processes.write(tmp_path, {"rms_norm_test.py": source})
+    command = [sys.executable, "-m", "devtest.runner", "rms_norm_test.py", "-k", "sizes_cpu_float32,values_cpu_float32"]
+    output = processes.run(command, tmp_path).stdout
+    assert set(shown.splitlines()) <= set(output.splitlines()) and "1 passed, 1 failed" in output
 
 
 def steady(output):

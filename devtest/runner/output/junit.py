@@ -1,4 +1,4 @@
-"""Writes results as JUnit XML. docs/reports.md describes what devtest adds to the format."""
+"""Writes results as JUnit XML. docs/report-formats.md describes what devtest adds to the format."""
 
 import itertools
 import re
