@@ -24,10 +24,15 @@ def command(case: str | None = None, file: str | None = None, seed: int | None =
     test_args = [f"--test_arg={flag}" for flag in current.file_flags]
     if current.target and current.target.label:
         words = ["bazel", "test", current.target.label]
-        if current.target.device == "cuda":
+        # The configs of the CUDA sanitizers include cuda.
+        if current.target.device == "cuda" and current.sanitizer in ("", "asan"):
             words.append("--config=cuda")
+        if current.sanitizer:
+            words.append(f"--config={current.sanitizer}")
         words.append(f"--test_filter={exact_filter(name) if name else '*'}")
         return shlex.join([*words, *(f"--test_env={each}" for each in variables), *test_args])
+    if current.sanitizer:
+        variables.append(f"DEVTEST_SANITIZER={current.sanitizer}")
     if current.devices:
         variables.append(f"DEVTEST_DEVICES={','.join(current.devices)}")
     if not (request := this_process.runner.request) and (node := os.environ.get("PYTEST_CURRENT_TEST")):

@@ -77,6 +77,8 @@ class Settings:
     case_timeout: float = 600
     gpu_slots: int = 4
     """How many test processes may share a GPU; 0 for no limit."""
+    sanitizer: str = ""
+    sanitizer_tool: Path | None = None
     shard_index: int = 0
     shard_count: int = 1
     output_dir: Path | None = None
@@ -193,6 +195,10 @@ OPTIONS = (
            "Seconds after which a case counts as hung, or inf."),
     Option("gpu_slots", _count, ("DEVTEST_GPU_SLOTS",), "test_gpu_slots",
            "How many test processes may share a GPU. 0 takes no slot."),
+    Option("sanitizer", lambda text: text.strip().lower(), ("DEVTEST_SANITIZER",), "test_sanitizer",
+           "Run the cases under asan, memcheck, racecheck, synccheck or initcheck."),
+    Option("sanitizer_tool", _path, ("DEVTEST_SANITIZER_TOOL",), "test_sanitizer_tool",
+           "The compute-sanitizer to use; for asan, any program that was built with it."),
     Option("output_dir", _path, ("DEVTEST_OUTPUT_DIR", "TEST_UNDECLARED_OUTPUTS_DIR"), "test_output_dir",
            "Where failing checks save their inputs and pictures."),
     Option("xml_file", _path, ("XML_OUTPUT_FILE",), "xml_output_file", "Where to write JUnit XML."),

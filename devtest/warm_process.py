@@ -38,12 +38,16 @@ class Run(NamedTuple):
     """It ends when all of the run's processes have."""
 
 
-def start_python(module: str, descriptors: Sequence[int], environ: Mapping[str, str] = {}) -> subprocess.Popen[bytes]:
-    """Runs a module of devtest with this process's Python, its options and its path."""
+def python_command(module: str, descriptors: Sequence[int] = ()) -> list[str]:
+    """Runs `main` of a module of devtest with this process's Python, its options and its path."""
     options: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     # Not through PYTHONPATH, which would reach the processes that cases start.
     code = f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; import {module}; {module}.main(*{descriptors!r})"
-    return subprocess.Popen([sys.executable, *options, "-c", code], env={**os.environ, **environ}, pass_fds=descriptors)
+    return [sys.executable, *options, "-c", code]
+
+
+def start_python(module: str, descriptors: Sequence[int], environ: Mapping[str, str] = {}) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(python_command(module, descriptors), env={**os.environ, **environ}, pass_fds=descriptors)
 
 
 class WarmProcess:

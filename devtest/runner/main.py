@@ -18,6 +18,7 @@ from devtest.cases.account import source
 from devtest.request import Request, Script
 from devtest.result_files import JUNIT_XML, ResultFile
 from devtest.runner import conclusion, flags, verdict
+from devtest.runner.bazel import line_coverage
 from devtest.runner.output import console
 from devtest.runner.planning import loading
 from devtest.runner.process import children, exiting
@@ -72,8 +73,8 @@ def run(request: Request, inherited: Inherited) -> Outcome:
     xml = _without_old_xml(request)
     gc.freeze()
     journal, stopped_because, has_run_exit_handlers = Journal(), "", False
-    if _can_supervise(request, inherited):
-        supervisor = Supervisor(request, journal, inherited)
+    if request.settings.sanitizer or _can_supervise(request, inherited):
+        supervisor = _supervisor_class(request)(request, journal, inherited)
         stopped_because = supervisor.run()
         has_run_exit_handlers = supervisor.has_run_exit_handlers
         if supervisor.was_replaced:
@@ -85,6 +86,14 @@ def run(request: Request, inherited: Inherited) -> Outcome:
     settings.use(dataclasses.replace(request.settings, file_flags=journal.read().file_flags))
     exit_code = conclusion.conclude(request, journal.read(), stopped_because, time.perf_counter() - start, xml)
     return Outcome(exit_code, has_run_exit_handlers)
+
+
+def _supervisor_class(request: Request) -> type[Supervisor]:
+    if not request.settings.sanitizer:
+        return Supervisor
+    from devtest.runner.sanitizers.supervisor import SanitizerSupervisor
+
+    return SanitizerSupervisor
 
 
 def remove_old_xml_of_script() -> None:
@@ -114,6 +123,8 @@ def _exit_after(work: Callable[[], Outcome]) -> NoReturn:
         outcome = Outcome(verdict.REFUSED)
     if unfinished:
         unfinished.unlink()
+        if line_coverage.is_wanted():
+            line_coverage.finish(has_failed=bool(outcome.exit_code))
     if outcome.has_run_exit_handlers:
         exiting.exit_at_once(outcome.exit_code)
     sys.exit(outcome.exit_code)

@@ -15,11 +15,13 @@ import pytest
 import devtest
 from devtest import settings, this_process
 from devtest.cases.account import source
+from devtest.hardware import sanitizers
 from devtest.result_files import JUNIT_XML, ResultFile
 from devtest.results import CaseId, Result, Status
 from devtest.runner.engines.pytest.stash import IS_IN_USE, NOTES, WRITTEN_NAMES
 
 _NOT_FOR_PYTEST = {"", "test_fail_fast", "test_case_timeout", "test_randomize_ordering_seed", "xml_output_file"}
+_NOT_FOR_PYTEST |= {"test_sanitizer", "test_sanitizer_tool"}
 _OPTIONS = [option for option in settings.OPTIONS if option.flag not in _NOT_FOR_PYTEST]
 _ASK_FOR_DEVTEST = [
     f"DEVTEST_{name}" for name in ("DEVICES", "DTYPES", "FILTER", "LAST_FAILED", "LIST", "POST_MORTEM", "REPEAT")
@@ -41,6 +43,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if (before := this_process.runner).request:
         config.stash[IS_IN_USE] = True
         return
+    sanitizers.require_the_tool(pytest.UsageError)
     this_process.runner = this_process.Runner("pytest", on_run_tests=lambda: None)
     config.add_cleanup(lambda: setattr(this_process, "runner", before))
     given = {option.flag: text for option in _OPTIONS if (text := config.getoption(option.flag, None))}

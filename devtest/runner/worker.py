@@ -21,12 +21,14 @@ from devtest.cases.account import source
 from devtest.request import Request
 from devtest.results import CaseId
 from devtest.runner import flags
+from devtest.runner.bazel import line_coverage, outside_imports
 from devtest.runner.engines.recorder import Recorder
 from devtest.runner.gpus import leasing
 from devtest.runner.planning import loading, targets
 from devtest.runner.process import children, exiting
 from devtest.runner.process.journal import Ended, Journal, ParsedFlags, Refused, Started, Waiting
 from devtest.runner.process.stacks import Stacks
+from devtest.runner.sanitizers import reports
 from devtest.settings import UsageError
 
 
@@ -89,6 +91,7 @@ class Worker:
         end = Ended()
         try:
             end = work() or end
+            outside_imports.check()
         except flags.ShowedHelp as showed:
             end = Ended(exit_code=int(showed.code or 0))
         except UsageError as error:
@@ -100,6 +103,8 @@ class Worker:
         if self._stacks and not end.wants_successor:
             self._journal.write(Started([CaseId("", "", "exit handlers")], time.monotonic()))
             exiting.run_exit_handlers()
+        if line_coverage.is_wanted():
+            line_coverage.save()
         self._journal.write(end)
 
     def _start(self) -> Ended | None:
@@ -114,6 +119,9 @@ class Worker:
             leasing.lease_for_target(current.target, lambda what: self._journal.write(Waiting(what)))
         if not request.files[0].endswith(".bin"):
             this_process.import_torch()
+        reports.send_ubsan_reports_to_the_folder()
+        if line_coverage.is_wanted():
+            line_coverage.start()
         selection.of(current)
         if current.target and not request.rank:
             targets.require_hardware(current.target)

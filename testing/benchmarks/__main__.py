@@ -80,4 +80,5 @@ def main() -> None:
             Console(width=140).print(table)
 
 
-main()
+if __name__ == "__main__":
+    main()

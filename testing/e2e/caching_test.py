@@ -16,12 +16,24 @@ FILES = {
     "BUILD": """
         load("@devtest//tools:defs.bzl", "py_device_test")
         py_device_test(name = "a", srcs = ["a.py"], devices = ["cpu"])
+        py_device_test(name = "strays", srcs = ["b.py"], devices = ["cpu"])
+        py_device_test(name = "declares", srcs = ["b.py"], devices = ["cpu"], data = ["lib/beside.py"])
+        py_device_test(name = "uncached", srcs = ["b.py"], devices = ["cpu"], tags = ["external"])
     """,
     "a.py": """
         import os, unittest
         class TestA(unittest.TestCase):
             def test_a(self): print(os.environ["LD_LIBRARY_PATH"], os.environ["HIP_VISIBLE_DEVICES"])
     """,
+    "b.py": """
+        import os, pathlib, sys, tempfile, unittest
+        made = tempfile.mkdtemp()
+        pathlib.Path(made, "generated.py").touch()
+        sys.path += [made, str(pathlib.Path(__file__).resolve().parent / "lib")]
+        class TestB(unittest.TestCase):
+            def test_b(self): import beside, generated
+    """,
+    "lib/beside.py": "",
     "machine.json": '{"version": 1, "facts": {}}',
 }
 FINGERPRINT = processes.ROOT / "tools/private/repositories/fingerprint.py"
@@ -66,6 +78,9 @@ def test_only_a_change_reruns_a_test_and_no_run_leaves_the_environment_in_reach(
         for folder, files in changes:
             processes.write(folder, files)
             assert not is_reused(), files
+        found = workspace.test("//:strays", "//:declares", "//:uncached", *flags, **variables)
+        assert found == {"strays_cpu": "FAILED", "declares_cpu": "PASSED", "uncached_cpu": "PASSED"}
+        assert "lib/beside.py, which Bazel does not know of" in workspace.text("strays_cpu")
     finally:
         workspace.close()
 

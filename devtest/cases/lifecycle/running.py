@@ -10,7 +10,7 @@ import torch
 from devtest import settings, this_process
 from devtest.cases.case import Case
 from devtest.cases.lifecycle import endings, exit_guard, seeding, torch_state
-from devtest.hardware import registry
+from devtest.hardware import registry, sanitizers
 from devtest.hardware.backend import Policy
 
 __unittest = __tracebackhide__ = True
@@ -33,6 +33,7 @@ class Running:
     """Seeds the case called `name` and applies its device's policies. `end` judges its ending and puts all back."""
 
     def __init__(self, case: Case, name: str) -> None:
+        sanitizers.require_the_tool()
         exit_guard.install(os.getpid())
         torch_state.forget_compiled_code()
         self._checked_sparse = torch._C._check_sparse_tensor_invariants()

@@ -10,11 +10,13 @@ from devtest import settings, this_process
 from devtest.cases.lifecycle import own_process
 from devtest.hardware import registry
 from devtest.results import CaseId, Result, Status
+from devtest.runner.bazel import line_coverage
 from devtest.runner.gpus import leasing
 from devtest.runner.output import console
 from devtest.runner.planning import file_flags, plan, targets
 from devtest.runner.planning.entries import Entry, Index, told_apart
 from devtest.runner.process.journal import Ended, Journal, RanSpareCase, Started, Waiting
+from devtest.runner.sanitizers import reports
 
 _SECONDS_TO_START_PROCESSES = 120
 
@@ -29,6 +31,8 @@ class Recorder:
         self._journal = journal
         self._has_only_skipped = True
         self._is_trying_spares = False
+        self._sanitizer = reports.watcher()
+        self._has_coverage = line_coverage.is_wanted()
         self.end: Ended | None = None
         """Set once this process must run no further case."""
 
@@ -79,6 +83,8 @@ class Recorder:
         self._journal.write(Started(blamed, time.monotonic()))
 
     def start(self, each: Entry, grace: float = 0) -> None:
+        if self._sanitizer:
+            self._sanitizer.check()  # For what an import or a fixture did.
         file_flags.show_those_of(each.id.file)
         self._journal.write(Started([each.id], time.monotonic(), grace))
         self._log_start(each.id)
@@ -105,6 +111,10 @@ class Recorder:
 
     def record(self, result: Result) -> None:
         """Every result of every engine passes through here."""
+        if self._sanitizer:
+            self._sanitizer.check()
+        if self._has_coverage:
+            line_coverage.save()
         self._has_only_skipped &= result.status is Status.SKIPPED
         if self._is_trying_spares:
             # The result itself is for the shard that owns the case to report.

@@ -27,6 +27,8 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class Supervisor:
+    max_crashes: float = MAX_CRASHES
+
     def __init__(self, request: Request, journal: Journal, inherited: Inherited) -> None:
         self._request, self._journal, self._inherited = request, journal, inherited
         self._stacks = Stacks()
@@ -62,8 +64,8 @@ class Supervisor:
                 if not end.wants_successor or not _has_work_left(progress):
                     return ""
                 crashes += end.is_crash
-                if crashes >= MAX_CRASHES:
-                    return f"the run stopped after {MAX_CRASHES} crashes"
+                if crashes >= self.max_crashes:
+                    return f"the run stopped after {crashes} crashes"
                 if len(progress.results) == done_before:
                     return "a fresh process finished no case"
 
@@ -109,8 +111,7 @@ class Supervisor:
             if finished:
                 # A terminal and Bazel signal the whole process group.
                 return status, self._interruption() if self._stop_signal and not self._request.rank else ""
-            if select.select([self._alarm], [], [], _POLL_SECONDS)[0]:
-                os.read(self._alarm, 4096)
+            self._sleep()
             running = self._journal.read().running
             if self._stop_signal:
                 return self._stop(pid)
@@ -119,6 +120,11 @@ class Supervisor:
                 if "/pdb.py" not in self._stacks.ask(pid):
                     return _kill(pid), f"it hung: still running after {limit:g} s (--test_case_timeout sets the limit)"
                 excused = running
+
+    def _sleep(self) -> None:
+        """Briefly, or until a signal comes."""
+        if select.select([self._alarm], [], [], _POLL_SECONDS)[0]:
+            os.read(self._alarm, 4096)
 
     def _stop(self, pid: int) -> tuple[int, str]:
         if not self.was_replaced:

@@ -1,0 +1,1 @@
+"""What the runner does only under Bazel."""
