@@ -59,6 +59,8 @@ class Result(NamedTuple):
     """The message and details of each earlier try, if a plugin has retried the case."""
     is_crash: bool = False
     """Whether its process died or was killed."""
+    ends_run: bool = False
+    """Whether the user quit the debugger there."""
 
     @property
     def is_flaky(self) -> bool:

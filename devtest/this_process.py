@@ -31,6 +31,8 @@ class RunningCase(NamedTuple):
 
 runner = Runner()
 case: RunningCase | None = None
+tell_watcher: Callable[[object], None] | None = None
+"""Sends a message to `devtest watch`, if that has started this run."""
 _properties: dict[str, str] = {}
 
 

@@ -27,6 +27,8 @@ class Job(NamedTuple):
     request: Request
     environ: Mapping[str, str | None]
     """Variables to set in the run, or with None to remove."""
+    is_watched: bool = False
+    """Whether a rank is to report the files that it reads."""
     expected_variables: Mapping[str, str] | None = None
     """For `devtest watch`: the run waits to be stopped unless the files set just these as they load."""
 
@@ -63,13 +65,15 @@ class WarmProcess:
         # Ctrl-C is for the runs, and must not reach it while it starts.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
-            self._process = start_python("devtest.runner.process.server", [theirs.fileno()], environ)
+            self._process = start_python("devtest.runner.process.warm_server", [theirs.fileno()], environ)
         finally:
             theirs.close()
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self._connection = Connection(os.dup(self._socket.fileno()))
         self._connection.send(list(modules))
         self._ready: Ready | None = None
+        self.variables = [*os.environ, *environ]
+        """The names of those that it started with."""
 
     def wait_until_ready(self) -> Ready:
         """Raises EOFError if it has died."""

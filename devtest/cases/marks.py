@@ -184,6 +184,8 @@ def mark(marks: Marks) -> Decorator:
         # A wrapper leaves the original unmarked for its other uses, and skips where nothing reads the marks:
         # in a helper method, or in a class that is not devtest's.
         def call(*args: Any, **kwargs: Any) -> Any:
+            if marks.ranks and not ((request := this_process.runner.request) and request.rank):
+                raise settings.UsageError("under unittest, @ranks works only in a devtest.TestCase: derive from that.")
             if can_skip:
                 marks.raise_if_skipped(this_process.case and this_process.case.device, args, kwargs)
             return test(*args, **kwargs)

@@ -12,8 +12,7 @@ from absl import flags
 from absl.testing import absltest
 
 from devtest import settings, this_process
-from devtest.cases import parameters
-from devtest.cases.account import lost_tests
+from devtest.cases import lost_tests, parameter_values
 from devtest.cases.assertions import TensorAssertions
 from devtest.cases.case import Case
 from devtest.cases.expansion import members
@@ -135,7 +134,7 @@ class TestCase(TensorAssertions, absltest.TestCase):
         except BaseException as raised:
             # A subtest records an expected failure itself, and then raises only to stop the test.
             error = self.__mishap = outcome.expectedFailure[1] if outcome.expectedFailure else raised
-            if this_process.runner.name == "other" and (values := parameters.numbered_values(self.__case)[0]):
+            if this_process.runner.name == "other" and (values := parameter_values.numbered_values(self.__case)[0]):
                 error.add_note(f"Parameters: {values}")
             if outcome.expecting_failure and not could_be_expected(self.__case, error):
                 outcome.expecting_failure, outcome.expectedFailure = False, None
@@ -147,7 +146,7 @@ class TestCase(TensorAssertions, absltest.TestCase):
     def __run_in_own_process(self, result: unittest.TestResult) -> unittest.TestResult:
         """Under unittest. The other runners do so without starting the case here."""
         file = inspect.getfile(type(self))
-        name = parameters.identify(os.path.relpath(file), type(self).__name__, self.__case)
+        name = parameter_values.identify(os.path.relpath(file), type(self).__name__, self.__case)
         result.startTest(self)
         outcome = own_process.run(Request((file,), settings.current()), name, self.__case)
         try:

@@ -8,7 +8,7 @@ import signal
 from collections.abc import Iterator
 from multiprocessing.connection import wait
 
-from devtest.cases.account.source import Source
+from devtest.cases.source import Source
 from devtest.cli.watching.changes import Changes
 from devtest.cli.watching.preloading import Preloading
 from devtest.request import Request, Script
@@ -70,6 +70,7 @@ class _Watcher:
 
     def _run(self) -> str | None:
         """Returns the file whose change has cut the run short, if one has."""
+        self._forget_if_an_import_is_gone()
         while True:
             self._changes.begin_run()
             with _stopping(self._preloading.start(self._request())) as running:
@@ -77,6 +78,11 @@ class _Watcher:
             if not isinstance(end, SetsVariables):
                 return end
             self._preloading.use_variables(end.environ)
+
+    def _forget_if_an_import_is_gone(self) -> None:
+        """A submodule that stayed imported would still work as an attribute of its package."""
+        if self._changes.has_lost_an_import():
+            self._preloading.forget()
 
     def _follow(self, running: Run) -> str | SetsVariables | None:
         while True:
@@ -102,6 +108,7 @@ class _Watcher:
 
     def _wait_for_change(self) -> str:
         log("devtest watch: waiting for a change. Ctrl-C ends it.")
+        self._forget_if_an_import_is_gone()
         self._preloading.prepare()
         while not (changed := self._changes.find() or self._preloading.changed_file()):
             wait([self._changes.bell], _POLL_SECONDS)

@@ -14,12 +14,12 @@ from types import FrameType
 from typing import NamedTuple, NoReturn
 
 from devtest import settings, this_process
-from devtest.cases.account import source
+from devtest.cases import source
 from devtest.request import Request, Script
 from devtest.result_files import JUNIT_XML, ResultFile
-from devtest.runner import conclusion, flags, verdict
+from devtest.runner import flags, verdict
 from devtest.runner.bazel import line_coverage
-from devtest.runner.output import console
+from devtest.runner.output import console, final_report
 from devtest.runner.planning import loading
 from devtest.runner.process import children, exiting
 from devtest.runner.process.journal import Journal
@@ -84,7 +84,7 @@ def run(request: Request, inherited: Inherited) -> Outcome:
     if (end := journal.read().end) and end.exit_code is not None:
         return Outcome(end.exit_code, has_run_exit_handlers)
     settings.use(dataclasses.replace(request.settings, file_flags=journal.read().file_flags))
-    exit_code = conclusion.conclude(request, journal.read(), stopped_because, time.perf_counter() - start, xml)
+    exit_code = final_report.write(request, journal.read(), stopped_because, time.perf_counter() - start, xml)
     return Outcome(exit_code, has_run_exit_handlers)
 
 
@@ -154,4 +154,4 @@ def _starting_folder(file: str) -> str:
 def _can_supervise(request: Request, inherited: Inherited) -> bool:
     # A notebook, or a script read from standard input, cannot be started again.
     is_file = not inherited.module or os.path.isfile(request.files[0])
-    return is_file and threading.current_thread() is threading.main_thread() and not children.is_being_watched()
+    return is_file and threading.current_thread() is threading.main_thread() and not children.is_being_debugged()

@@ -14,7 +14,7 @@ import pytest
 
 import devtest
 from devtest import settings, this_process
-from devtest.cases.account import source
+from devtest.cases import source
 from devtest.hardware import sanitizers
 from devtest.result_files import JUNIT_XML, ResultFile
 from devtest.results import CaseId, Result, Status

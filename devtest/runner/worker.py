@@ -16,15 +16,13 @@ from types import ModuleType
 from typing import NamedTuple, NoReturn
 
 from devtest import settings, this_process
-from devtest.cases import selection
-from devtest.cases.account import source
+from devtest.cases import selection, source
 from devtest.request import Request
 from devtest.results import CaseId
 from devtest.runner import flags
 from devtest.runner.bazel import line_coverage, outside_imports
 from devtest.runner.engines.recorder import Recorder
-from devtest.runner.gpus import leasing
-from devtest.runner.planning import loading, targets
+from devtest.runner.planning import gpu_leases, loading, targets
 from devtest.runner.process import children, exiting
 from devtest.runner.process.journal import Ended, Journal, ParsedFlags, Refused, Started, Waiting
 from devtest.runner.process.stacks import Stacks
@@ -97,7 +95,7 @@ class Worker:
         except UsageError as error:
             self._journal.write(Refused(self._with_place(error)))
         except (Exception, SystemExit):
-            if self._journal.read().plan or self._journal.read().running:
+            if (progress := self._journal.read()).plan or (progress.running and progress.running.blamed):
                 raise
             self._journal.write(Refused(_without_runner_frames()))
         if self._stacks and not end.wants_successor:
@@ -116,7 +114,7 @@ class Worker:
         if current.target and not request.rank:
             # Bazel runs a test on every core, where OpenMP's idle threads would spin and starve the others'.
             os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-            leasing.lease_for_target(current.target, lambda what: self._journal.write(Waiting(what)))
+            gpu_leases.lease_for_target(current.target, lambda what: self._journal.write(Waiting(what)))
         if not request.files[0].endswith(".bin"):
             this_process.import_torch()
         reports.send_ubsan_reports_to_the_folder()

@@ -15,7 +15,7 @@ from testing.benchmarks.timing import Result, Work, best_times, race
 UNSUPERVISED = """\
 import os, runpy, sys
 from devtest.runner.process import children
-children.is_being_watched = lambda: True
+children.is_being_debugged = lambda: True
 try:
     runpy.run_path(sys.argv.pop(), run_name="__main__")
 except SystemExit as end:

@@ -19,6 +19,7 @@ def test_repeat_names_the_failing_seeds_and_last_failed_reruns_one(module, run_f
     assert len(found) == 24 and [name for name, text in found.items() if text != "passed"] == failed
     assert len(failed) < 12 and f"DEVTEST_SEED={seeds[-1]} python a_test.py TestA.test_sometimes" in result.stdout
     assert kinds(run_pytest("--test_repeat=12")[1]) == kinds(found)
+    assert kinds(run_pytest("--test_last_failed")[1]) == dict.fromkeys(failed, "failure")
 
     assert list(kinds(run_file("--test_last_failed")[1]).values()) == ["failure"]
     module(SOMETIMES.replace("0.3", "0"))

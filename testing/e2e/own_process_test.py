@@ -86,12 +86,14 @@ def test_an_isolated_function_keeps_its_fixtures_and_options_and_a_crash_is_neve
             with open("pids", "a") as file: print(os.getpid(), file=file)
             return request.config.getoption("size")
         @isolated
-        def test_option(size): assert size == "3"
+        def test_option(size):
+            with pytest.raises(UserWarning): __import__("warnings").warn("an error")
+            assert size == "3"
         @isolated
         @pytest.mark.xfail
         def test_crash(size): os.abort()
     """)
-    _, found = run_pytest("--size=3")
+    _, found = run_pytest("--size=3", "-W", "error::UserWarning")
     assert found["test_option"] == "passed" and "SIGABRT" in found["test_crash"] and "failure" in found["test_crash"]
     pids = (tmp_path / "pids").read_text().split()
     assert len(pids) == len(set(pids)) == 2

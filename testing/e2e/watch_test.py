@@ -82,3 +82,16 @@ def test_a_save_replaces_a_run_that_hangs_and_ctrl_c_leaves_nothing(watch):
     stuck = int(watch({"helper.py": hanging}, until="now").split()[-3])
     os.killpg(watch.process.pid, signal.SIGINT)
     assert "Traceback" not in watch.process.stdout.read() and watch.process.wait() == 130 and not is_alive(stuck)
+
+
+def test_it_follows_an_isolated_case_a_removed_import_and_a_removed_file(watch, tmp_path):
+    watch({})
+    isolated = TEST.replace("def test_b(self):", "@isolated\n        def test_b(self): import lazy;")
+    isolated = isolated.replace("import TestCase,", "import TestCase, isolated,")
+    watch({"helper.py": "import wsgiref.util\nVALUE = 1"})
+    watch({"lazy.py": ""})
+    assert "2 passed" in watch({"a_test.py": isolated})
+    assert "1 failed" in watch({"lazy.py": "assert 0"})
+    assert "no attribute 'util'" in watch({"helper.py": "import wsgiref\nVALUE = wsgiref.util"})
+    (tmp_path / "helper.py").unlink()
+    assert "No module named 'helper'" in watch({})

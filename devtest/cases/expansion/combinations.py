@@ -10,10 +10,10 @@ from typing import Any, cast
 
 import torch
 
-from devtest.cases import parameters
+from devtest.cases import parameter_values
 from devtest.cases.case import Case, Test
 from devtest.cases.choice import Choice, Function
-from devtest.cases.compat import absl_parameters, pytorch_protocols
+from devtest.cases.compat import absl_parameters, hypothesis_tests, pytorch_protocols
 from devtest.cases.decorators.variants import MAX_CASES
 from devtest.cases.marks import Axis, Decorator, Marks, class_marks, marks_of, wrapping
 from devtest.hardware import registry
@@ -48,6 +48,7 @@ def is_generic(function: Function) -> bool:
 
 def describe(owner: type | None, source_name: str, function: Function, numbered_name: str = "") -> Test:
     """What a function's decorators, devtest's and unittest's, and its signature say."""
+    hypothesis_tests.allow_several_cases(function)
     of_class, own = class_marks(owner), marks_of(function)
     marks = of_class | own
     if of_class.tolerances:
@@ -106,9 +107,9 @@ def expand(owner: type | None, name: str, function: Function, device: str | None
             shown = {**arguments, **_device_argument(test, device)}
             own = decorated(variant, *[each for pick in picks for each in pick(dict(shown))])
         suffix, dtype_names, dtype = _ending(device, _dtypes_among(arguments))
-        own_device = "" if device else parameters.device_among(arguments)
+        own_device = "" if device else parameter_values.device_among(arguments)
         case = Case(stem + suffix, own, device, arguments, dtype_names, dtype, own_device)
-        yield parameters.with_given(case, bound) if bound else case
+        yield parameter_values.with_given(case, bound) if bound else case
 
 
 def plain_case(owner: type | None, name: str, function: Function) -> Case:
@@ -119,7 +120,7 @@ def plain_case(owner: type | None, name: str, function: Function) -> Case:
         return Case(name, test, None, {})
     written, values, named = unbound
     given = {**dict(zip(parameters_of(written), values, strict=False)), **named}
-    return parameters.with_given(Case(name, test, None, {}), given)
+    return parameter_values.with_given(Case(name, test, None, {}), given)
 
 
 @functools.cache

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from devtest import settings, this_process
-from devtest.cases import selection
-from devtest.cases.account import source
+from devtest.cases import selection, source
 from devtest.cases.case import Case
 from devtest.cases.choice import Function
 from devtest.cases.expansion import members

@@ -76,10 +76,9 @@ def _jobs(request: Request, case: Case) -> list[Job]:
     request = dataclasses.replace(request, settings=theirs, arguments=current.file_flags)
     devices = registry.backends()["cuda"].devices() if case.home == "cuda" and not registry.problem("cuda") else ()
     gpus = [int(device.partition(":")[2]) for device in devices if device.startswith("cuda:")]
-    return [
-        Job(dataclasses.replace(request, rank=Rank(number, size, (*gpus[number:], *gpus[:number]))), {})
-        for number in range(size)
-    ]
+    ranks = [Rank(number, size, (*gpus[number:], *gpus[:number])) for number in range(size)]
+    environ = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+    return [Job(dataclasses.replace(request, rank=each), environ, bool(this_process.tell_watcher)) for each in ranks]
 
 
 class _Pool:
@@ -93,7 +92,8 @@ class _Pool:
     def start(self, jobs: Sequence[Job]) -> list[Run]:
         if not (self._warm and self._warm.is_alive):
             self._warm = WarmProcess()
-        return [self._warm.start(job._replace(environ=dict(os.environ))) for job in jobs]
+        removed = dict.fromkeys(self._warm.variables)
+        return [self._warm.start(job._replace(environ={**removed, **job.environ})) for job in jobs]
 
     def take(self, jobs: Sequence[Job]) -> list[Run]:
         idle, self._idle = self._idle, []
@@ -128,12 +128,15 @@ def _collect(ranks: Sequence[Run], name: CaseId, results: dict[int, Result]) -> 
             while skipped:
                 _send(skipped.pop(), None)
         for connection in filter(ready.__contains__, list(waiting)):
-            number = waiting.pop(connection)
             try:
-                result = results[number] = connection.recv()
+                result = connection.recv()
             except (EOFError, OSError):
                 status = Status.NOT_RUN if is_stopping else Status.ERROR
-                result = results[number] = Result(name, status, message="its process ended with no result")
+                result = Result(name, status, message="its process ended with no result")
+            if this_process.tell_watcher and not isinstance(result, Result):
+                this_process.tell_watcher(result)
+                continue
+            results[number := waiting.pop(connection)] = result
             if result.status is Status.SKIPPED:
                 skipped.append(ranks[number])
             elif _ends_the_case(result) and not is_stopping:

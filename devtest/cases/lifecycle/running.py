@@ -35,7 +35,7 @@ class Running:
     def __init__(self, case: Case, name: str) -> None:
         sanitizers.require_the_tool()
         exit_guard.install(os.getpid())
-        torch_state.forget_compiled_code()
+        self._compilations = torch_state.make_room_to_compile()
         self._checked_sparse = torch._C._check_sparse_tensor_invariants()
         self._settings = (None if this_process.case else _known_settings) or torch_state.snapshot()
         # One that names its own device may yet skip for the lack of it.
@@ -51,13 +51,13 @@ class Running:
         except BaseException:
             self._put_back()
             raise
-        self._watch = endings.Watch()
+        self._offshoots = endings.Offshoots()
 
     def end(self, mishap: BaseException | None) -> None:
         """The device's hooks see what the case raised, and may fail it."""
         try:
-            unnoticed = self._watch.end(has_failed=mishap is not None)
-            torch_state.forget_compiled_code()
+            unnoticed = self._offshoots.end(has_failed=mishap is not None)
+            torch_state.forget_compiled_code(since=self._compilations)
         finally:
             self._leave_hooks(mishap)
         if unnoticed:

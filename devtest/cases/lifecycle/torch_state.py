@@ -6,7 +6,9 @@ testing/unit/cases/lifecycle/torch_state_test.py holds the list to the setters t
 import contextlib
 import functools
 import operator
+import re
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,6 +21,9 @@ from devtest.cases.lifecycle import float32_precision
 
 _C: Any = torch._C
 _OPT_EINSUM = vars(torch.backends.opt_einsum)["m"]  # The module behind the properties, which are slow.
+_MODULE_HOOKS = [
+    each for name, each in vars(torch.nn.modules.module).items() if re.fullmatch(r"_global_\w+_hooks", name)
+]
 
 
 class Setting(NamedTuple):
@@ -73,6 +78,12 @@ def _saved_tensor_hooks() -> Any:
 def _drop_saved_tensor_hooks(was: object) -> None:
     while _saved_tensor_hooks() not in (was, None):
         _C._autograd._pop_saved_tensors_default_hooks()
+
+
+def _drop_module_hooks(counts: list[int]) -> None:
+    for hooks, count in zip(_MODULE_HOOKS, counts, strict=True):
+        while len(hooks) > count:
+            hooks.popitem()
 
 
 def _compiler_stance() -> Any:
@@ -145,6 +156,7 @@ SETTINGS: dict[str, Setting] = {
     "set_flush_denormal": Setting(lambda tiny=5e-324: tiny * 2 == 0, torch.set_flush_denormal),  # type: ignore[misc]
     "_set_fp32_precision_setter": Setting(float32_precision.get, float32_precision.put),
     "set_printoptions": Setting(vars(torch._tensor_str.PRINT_OPTS).copy, vars(torch._tensor_str.PRINT_OPTS).update),
+    "register_module_forward_hook": Setting(lambda: list(map(len, _MODULE_HOOKS)), _drop_module_hooks),
     "set_stance": Setting(_compiler_stance, _set_compiler_stance),
     "set_fastpath_enabled": _attribute(torch.backends.mha, "_is_fastpath_enabled"),
     "opt_einsum": _attribute(_OPT_EINSUM, "enabled"),
@@ -190,7 +202,7 @@ def _note_config_changes() -> None:
     assign = ConfigModule.__setattr__
 
     def note_and_assign(module: ConfigModule, name: str, value: object) -> None:
-        if name not in module._bypass_keys:
+        if name not in module._bypass_keys and not _is_importing():
             with contextlib.suppress(AttributeError):
                 _config_changes.append((module, name, getattr(module, name)))
         assign(module, name, value)
@@ -198,7 +210,25 @@ def _note_config_changes() -> None:
     ConfigModule.__setattr__ = note_and_assign  # type: ignore[assignment,method-assign]
 
 
-def forget_compiled_code() -> None:
-    """Dynamo compiles a function eight times at most, and after that runs it eagerly without saying so."""
-    if (frames := sys.modules.get("torch._dynamo.convert_frame")) and frames.input_codes.seen:
+def _is_importing() -> bool:
+    """A module that a case imports sets its configuration only once, for all later cases too."""
+    return any(frame.f_code.co_name == "_find_and_load" for frame, _ in traceback.walk_stack(None))
+
+
+def _compilations() -> list[int]:
+    """Of each function. Dynamo compiles one eight times at most, and after that runs it eagerly without saying so."""
+    frames = sys.modules.get("torch._dynamo.convert_frame")
+    return list(frames.FRAME_COMPILE_COUNTER.values()) if frames else []
+
+
+def make_room_to_compile() -> list[int]:
+    """What a fixture has compiled stays, unless it has used a function's turns up. Returns the counts."""
+    if (counts := _compilations()) and max(counts) >= torch._dynamo.config.recompile_limit:
+        torch.compiler.reset()
+        return []
+    return counts
+
+
+def forget_compiled_code(since: list[int]) -> None:
+    if _compilations() != since:
         torch.compiler.reset()

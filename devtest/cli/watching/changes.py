@@ -4,9 +4,13 @@ The operating system's events only say when to look. What counts is the file's s
 """
 
 import contextlib
+import functools
 import os
+import re
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import watchfiles
 
@@ -15,6 +19,15 @@ from devtest.runner.process.watched_run import Opened, installed_folders, signat
 _SOURCE_SUFFIXES = (".py", ".so", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
 _QUIET_MILLISECONDS = 5
 """An editor's save is several events."""
+_SECONDS_TO_SAVE = 0.1
+"""Some editors remove the file first."""
+
+
+@functools.lru_cache(maxsize=4096)
+def _imported_modules(path: str, signature: object) -> frozenset[bytes]:
+    """Those with a dot in their name, as their import lines give them."""
+    lines = re.findall(rb"(?m)^\s*(?:from\s+(\S+)|import\s+(.*))", Path(path).read_bytes())
+    return frozenset(re.findall(rb"\w+\.[\w.]+", b" ".join(map(b" ".join, lines))))
 
 
 class Changes:
@@ -25,6 +38,8 @@ class Changes:
         self._signatures: dict[str, object] = {}
         self._earlier: set[str] = set()
         self._written: set[str] = set()
+        self._changed_in_last_run: set[str] = set()
+        self._imports: dict[str, frozenset[bytes]] = {}
         self._is_running = False
         self._folders: set[str] = set()
         self.bell, self._ring = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -32,39 +47,51 @@ class Changes:
         self._listener: threading.Thread | None = None
 
     def begin_run(self) -> None:
-        self._earlier = set(self._signatures)
+        self._earlier, self._written = set(self._signatures), set()
         self._signatures = {each: signature_of(each) for each in self._files}
         self._is_running = True
         self._listen()
 
     def note(self, opened: Opened) -> None:
-        if opened.is_written and opened.path not in self._files:
+        if opened.is_written:
             self._written.add(opened.path)
-            self._signatures.pop(opened.path, None)
-        elif opened.path not in self._written:
+        else:
             self._signatures.setdefault(opened.path, opened.signature)
 
     def end_run(self) -> str | None:
-        """Returns a source that was saved while it ran."""
-        changed, self._is_running = self.find(), False
-        # A run that failed early has not read all that matters. And its own programs may have changed any data.
-        for path in (self._earlier | self._signatures.keys()) - self._written:
-            signature = signature_of(path)
-            if signature is None or path not in self._signatures or not path.endswith(_SOURCE_SUFFIXES):
-                self._signatures[path] = signature
+        """Returns a file that was saved after the run had read it."""
+        changed = [path for path in self._changed() if signature_of(path) is not None and path not in self._written]
+        # One that changes during every run is written by a program that the run starts.
+        saved = next((path for path in changed if path not in self._changed_in_last_run), None)
+        self._changed_in_last_run, self._is_running = set(changed), False
+        # A run that failed early has not read all that matters.
+        self._signatures = {path: signature_of(path) for path in self._earlier | self._signatures.keys()}
         self._listen()
-        return changed
+        return saved
 
     def find(self) -> str | None:
         with contextlib.suppress(BlockingIOError):
             os.read(self.bell, 2**16)
-        for path, was in self._signatures.items():
-            if self._is_running and not path.endswith(_SOURCE_SUFFIXES):
-                continue
-            # One that is gone may be in the middle of a save, or the run's own.
-            if signature_of(path) not in (was, None):
+        for path in self._changed():
+            if not self._is_running:
+                if signature_of(path) is None:
+                    time.sleep(_SECONDS_TO_SAVE)
+                return path
+            if path.endswith(_SOURCE_SUFFIXES) and path not in self._written and signature_of(path) is not None:
                 return path
         return None
+
+    def _changed(self) -> Iterator[str]:
+        return (path for path, was in self._signatures.items() if signature_of(path) != was)
+
+    def has_lost_an_import(self) -> bool:
+        """Since the last call, in any of the user's modules."""
+        before, self._imports, installed = self._imports, {}, installed_folders()
+        for path in self._earlier | self._signatures.keys():
+            if path.endswith(".py") and not path.startswith(installed) and path not in self._written:
+                with contextlib.suppress(OSError):
+                    self._imports[path] = _imported_modules(path, signature_of(path))
+        return any(modules - self._imports.get(path, modules) for path, modules in before.items())
 
     def _listen(self) -> None:
         installed = installed_folders()

@@ -59,10 +59,14 @@ class Preloading:
             return self._warm.process.start(Job(request, {}))
         # The files set them again, which shows whether they still do.
         as_given = {name: os.environ.get(name) for name in self._variables}
-        return self._warm.process.start(Job(request, as_given, self._variables))
+        return self._warm.process.start(Job(request, as_given, expected_variables=self._variables))
 
     def learn(self, modules: Sequence[str]) -> None:
         self._wanted |= dict.fromkeys(each for each in modules if each not in self._unfit)
+
+    def forget(self) -> None:
+        self._wanted = {}
+        self._restart()
 
     def use_variables(self, variables: Mapping[str, str]) -> None:
         """For the environment variables that the files set before they import packages."""

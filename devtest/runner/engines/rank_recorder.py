@@ -54,7 +54,7 @@ class RankRecorder(Recorder):
         missing = Result(case, Status.ERROR, message="its own process did not find it when it imported the file again")
         result = next((each for each in self._results if each.status.is_bad), [*self._results, missing][0])
         self._journal.write(result)
-        self._send(result)
+        self._send(result._replace(ends_run=bool(self.end and not self.end.wants_successor)))
 
     def _send(self, result: Result) -> None:
         if not self._has_answered:

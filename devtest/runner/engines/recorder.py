@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,14 +12,11 @@ from devtest.cases.lifecycle import own_process
 from devtest.hardware import registry
 from devtest.results import CaseId, Result, Status
 from devtest.runner.bazel import line_coverage
-from devtest.runner.gpus import leasing
 from devtest.runner.output import console
-from devtest.runner.planning import file_flags, plan, targets
+from devtest.runner.planning import file_flags, gpu_leases, plan, targets
 from devtest.runner.planning.entries import Entry, Index, told_apart
 from devtest.runner.process.journal import Ended, Journal, RanSpareCase, Started, Waiting
 from devtest.runner.sanitizers import reports
-
-_SECONDS_TO_START_PROCESSES = 120
 
 
 def needs_engine(each: Entry) -> bool:
@@ -39,7 +37,7 @@ class Recorder:
     def batches(self, entries: Sequence[Entry], absent: Counter[str]) -> Iterator[list[Entry]]:
         """The cases that are left for this worker, with their GPUs reserved. It sets each batch's seed."""
         left, spare = self._left(entries, absent)
-        leasing.lease_for_cases((each.case for each in left), lambda what: self._journal.write(Waiting(what)))
+        gpu_leases.lease_for_cases((each.case for each in left), lambda what: self._journal.write(Waiting(what)))
         seed = settings.current().seed
         for own_seed, batch in itertools.groupby(left, lambda each: each.id.seed):
             if not self.end:
@@ -72,7 +70,7 @@ class Recorder:
             self.record(Result(each.id, Status.ERROR, message=case.test.mistake))
         elif own_process.is_needed(case) and request:
             # Its own processes have the time limit, and can say where it hung.
-            self.start(each, grace=_SECONDS_TO_START_PROCESSES)
+            self.start(each, grace=math.inf)
             self.record(self._judged(each, own_process.run(request, each.id, case)))
         else:
             return False
@@ -124,7 +122,7 @@ class Recorder:
             return
         self._journal.write(result)
         console.log_result(result)
-        if result.status.is_bad and settings.current().fail_fast:
+        if result.ends_run or (result.status.is_bad and settings.current().fail_fast):
             self.end = Ended()
 
 

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from types import ModuleType
 
 from devtest import settings
-from devtest.cases import parameters, selection
-from devtest.cases.account import lost_tests
+from devtest.cases import lost_tests, parameter_values, selection
 from devtest.cases.case import Case
 from devtest.cases.compat import pytorch_constants
 from devtest.cases.expansion import members
@@ -20,7 +19,7 @@ from devtest.runner.planning.entries import Entry
 
 def entry(file: str, group: str, case: Case, handle: object) -> Entry:
     """`file` is relative, so that a case has one name on every machine that runs it from the same folder."""
-    return Entry(parameters.identify(file, group, case), case, handle)
+    return Entry(parameter_values.identify(file, group, case), case, handle)
 
 
 def find_cases(modules: Sequence[ModuleType]) -> list[Entry]:

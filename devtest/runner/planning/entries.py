@@ -14,7 +14,7 @@ class Entry(NamedTuple):
     handle: Any
     """What its engine needs to run it: a class, a test or a pytest item."""
     fixtures: tuple[Callable[..., Any], ...] = ()
-    """The functions of its pytest fixtures."""
+    """The functions of its pytest fixtures and hooks."""
 
     def on(self, device: str) -> "Entry":
         """A case that is not device-generic, as it runs in the target for `device`."""

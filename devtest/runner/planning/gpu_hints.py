@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from devtest.cases.account import source as sources
-from devtest.cases.account.source import Function, Source, Statement
+from devtest.cases import source as sources
+from devtest.cases.source import Function, Source, Statement
 from devtest.runner.planning.entries import Entry
 
 _GPU_WORDS = r"(?i)cuda(?!_visible)|cudnn|cublas|cupy|gpu|nccl|nvidia|rocm|triton|accelerator"
@@ -33,6 +33,13 @@ _GENERAL_PURPOSE = {"_pytest", "absl", "devtest", "expecttest", "hypothesis", "n
 class Hints(NamedTuple):
     mentions_gpu: bool
     can_skip: bool
+    asks_for_gpu: bool
+    """It calls `is_available()` or the like, so it is meant to do without one too."""
+    names_cuda: bool
+    """It has `"cuda"` or `.cuda()` in its own file."""
+
+
+_NO_HINTS = Hints(False, False, False, False)
 
 
 def of(each: Entry) -> Hints:
@@ -47,7 +54,7 @@ def _of_test(file: str, name: str, functions: tuple[Callable[..., Any], ...], ha
         code = getattr(function, "__code__", None)
         if code and not _is_general_purpose(function.__module__) and (source := sources.of(code.co_filename)):
             found.append(_file(source).search(function.__qualname__, has_own_device))
-    return Hints(any(each.mentions_gpu for each in found), any(each.can_skip for each in found))
+    return Hints(*map(any, zip(_NO_HINTS, *found, strict=True)))
 
 
 class _File:
@@ -68,7 +75,7 @@ class _File:
         todo: list[ast.AST] = [node for each in self._for_all for node in _with_conditions(each)]
         todo.append(ast.Name(outer))
         seen: set[str] = set()
-        mentions_gpu = can_skip = False
+        mentions_gpu = can_skip = asks_for_gpu = names_cuda = False
         while todo:
             node = todo.pop()
             words, children = _words(node), list(ast.iter_child_nodes(node))
@@ -88,8 +95,10 @@ class _File:
                     mentions_gpu = mentions_gpu or any(map(_module_mentions_gpu, _imported_modules(node)))
             can_skip |= any(map(_SKIP.fullmatch, words)) or self._has_foreign_decorator(node)
             mentions_gpu |= any(map(GPU.search, words))
+            asks_for_gpu |= "is_available" in words or "device_count" in words
+            names_cuda |= any(word.partition(":")[0] == "cuda" for word in words)
             todo += children
-        return Hints(mentions_gpu, can_skip)
+        return Hints(mentions_gpu, can_skip, asks_for_gpu, names_cuda)
 
     def _has_foreign_decorator(self, node: ast.AST) -> bool:
         """One from the project's own modules, which may skip."""

@@ -76,7 +76,9 @@ def _may_need_gpu(each: Entry) -> bool:
     if case.home != "cpu" or case.test.mistake or not each.id.file.endswith(".py"):
         return False
     hints = gpu_hints.of(each)
-    return all(hints) if _is_tied_to_cpu(case) else any(hints)
+    if not _is_tied_to_cpu(case):
+        return hints.mentions_gpu or hints.can_skip
+    return hints.mentions_gpu and (hints.can_skip or (hints.asks_for_gpu and not case.test.marks.only_on))
 
 
 def judge_missing_gpu(target: Target, each: Entry, result: Result) -> Result:
@@ -90,7 +92,8 @@ def judge_missing_gpu(target: Target, each: Entry, result: Result) -> Result:
     if not _may_need_gpu(each):
         message = f"it needs a GPU ({result.message}), and no GPU target knows that: mark it with @devtest.onlyCUDA."
         return result._replace(status=Status.ERROR, message=message)
-    if has_failed_for_it:
+    # One that has looked for a GPU, found none and still used it has a bug.
+    if has_failed_for_it and (hints := gpu_hints.of(each)).names_cuda and not hints.asks_for_gpu:
         return Result(each.id, Status.SKIPPED, result.seconds, "needs a GPU, and runs in the rule's cuda target")
     return result
 

@@ -38,7 +38,7 @@ def memory_file(name: str) -> int:
     return descriptor
 
 
-def is_being_watched() -> bool:
+def is_being_debugged() -> bool:
     """Whether a debugger, profiler or coverage tool is attached, which would not follow cases into another process."""
     monitoring = getattr(sys, "monitoring", None)
     if sys.gettrace() or sys.getprofile() or (monitoring and any(map(monitoring.get_tool, range(6)))):

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import importlib.util
 import os
 import signal
@@ -13,6 +14,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from devtest import this_process
 from devtest.warm_process import Job
 
 _SYSTEM = ("/dev/", "/etc/", "/proc/", "/sys/", "/usr/lib/", "/usr/share/", "/lib/", "/lib64/")
@@ -77,16 +79,10 @@ def _remove_if_doubtful(bytecode: str, source: str) -> None:
             os.unlink(bytecode)
 
 
-def report_to(client: Connection, job: Job) -> Callable[[], None]:
-    """Starts to report. Returns what the worker must call once it has imported the files."""
-    ignored, before = (*installed_folders(), *_SYSTEM), dict(os.environ)
+def report_files(client: Connection) -> Callable[[object], None]:
+    """From now on, tells of each file that is opened. Returns the function that takes one more."""
+    ignored = (*installed_folders(), *_SYSTEM)
     told: set[tuple[str, bool]] = set()
-    warm_modules = set(sys.modules)
-    is_learning = False
-
-    def tell(message: object) -> None:
-        with contextlib.suppress(OSError):
-            client.send(message)
 
     def opened(path: object, is_written: bool = False) -> None:
         if not isinstance(path, str | bytes | os.PathLike):
@@ -97,30 +93,39 @@ def report_to(client: Connection, job: Job) -> Callable[[], None]:
             bytecode, file = file, _source_of(file)
             if is_users:
                 _remove_if_doubtful(bytecode, file)
-        if not (is_users or file.endswith((".py", ".so"))):
-            return
-        if (file, is_written) not in told and "__pycache__" not in file:
+        if (is_users or file.endswith((".py", ".so"))) and (file, is_written) not in told and "__pycache__" not in file:
             told.add((file, is_written))
-            tell(Opened(file, is_written, signature_of(file)))
+            _tell(client, Opened(file, is_written, signature_of(file)))
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open":
+            opened(arguments[0], bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
+        elif event == "import":
+            opened(arguments[1])
+        elif event in ("ctypes.dlopen", "os.listdir"):  # An import lists the folders where a module may appear.
+            opened(arguments[0])
+        elif event == "os.rename":
+            opened(arguments[1], is_written=True)
+
+    sys.addaudithook(audit)
+    return opened
+
+
+def report_to(client: Connection, job: Job) -> Callable[[], None]:
+    """Starts to report a whole run. Returns what the worker must call once it has imported the files."""
+    before, warm_modules, is_learning = dict(os.environ), set(sys.modules), False
+    opened = report_files(client)
+    this_process.tell_watcher = functools.partial(_tell, client)
 
     def stop_learning() -> None:
         nonlocal is_learning
         if is_learning:
             is_learning = False
-            tell(Imported(_installed_modules(warm_modules)))
+            _tell(client, Imported(_installed_modules(warm_modules)))
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open":
-            opened(arguments[0], bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
-        elif event in ("import", "ctypes.dlopen"):
-            opened(arguments[1 if event == "import" else 0])
-        elif event == "os.listdir":
-            opened(arguments[0])  # An import looks there for a module that may not exist yet.
-        elif event == "os.rename":
-            opened(arguments[1], is_written=True)
-        elif event == "os.putenv" and not os.fsdecode(arguments[0]).startswith(_SET_BY_RUNNERS):
-            # What a case imports from here on may depend on the variable.
-            stop_learning()
+        if event == "os.putenv" and not os.fsdecode(arguments[0]).startswith(_SET_BY_RUNNERS):
+            stop_learning()  # What a case imports from here on may depend on the variable.
 
     def on_imported() -> None:
         nonlocal is_learning
@@ -129,16 +134,21 @@ def report_to(client: Connection, job: Job) -> Callable[[], None]:
         changed = {name: value for name, value in changed.items() if not name.startswith(_SET_BY_RUNNERS)}
         if job.expected_variables is not None and changed != job.expected_variables:
             stop_learning()
-            tell(SetsVariables(changed))
+            _tell(client, SetsVariables(changed))
             signal.pause()
         # Libraries that an extension links are opened by no Python call.
-        for line in Path("/proc/self/maps").read_text().splitlines():
-            if line.endswith(".so"):
-                opened(line[line.find("/") :])
+        lines = Path("/proc/self/maps").read_text().splitlines()
+        for library in {line[line.find("/") :] for line in lines if line.endswith(".so")}:
+            opened(library)
         atexit.register(stop_learning)
 
     sys.addaudithook(audit)
     return on_imported
+
+
+def _tell(client: Connection, message: object) -> None:
+    with contextlib.suppress(OSError):
+        client.send(message)
 
 
 def _installed_modules(known: set[str]) -> list[str]:

@@ -15,6 +15,7 @@ from devtest.request import Request
 from devtest.results import UNEXPECTED_PASS, CaseId, Result, Status
 from devtest.runner.engines.pytest import items, session
 from devtest.runner.engines.recorder import Recorder, needs_engine
+from devtest.runner.output import console
 from devtest.runner.planning import discovery, loading
 from devtest.runner.planning.entries import Entry
 from devtest.runner.process.journal import Ended
@@ -23,6 +24,13 @@ from devtest.settings import UsageError
 # devtest does the logging and catches crashes; the sandbox keeps no cache. `no:devtest` is the entry point's copy.
 _ARGUMENTS = "-qq --no-summary --capture=no --tb=short --import-mode=importlib --rootdir=. -o verbosity_assertions=1"
 _PLUGINS = ["no:cacheprovider", "no:faulthandler", "no:devtest", "devtest.runner.pytest_plugin"]
+# Those of a pytest session that change how its cases run, for a case that has a process of its own.
+_KEPT_OPTIONS = {
+    "--import-mode": "importmode",
+    "--pythonwarnings": "pythonwarnings",
+    "--override-ini": "override_ini",
+    "--config-file": "inifilename",
+}
 
 
 def run(request: Request, parse_flags: Callable[[], None], recorder: Recorder) -> None:
@@ -30,7 +38,9 @@ def run(request: Request, parse_flags: Callable[[], None], recorder: Recorder) -
         loading.offer_siblings(Path(file))
     arguments = [*request.files, *_ARGUMENTS.split(), *(f"-p{name}" for name in _PLUGINS)]
     if request.pytest_options:
-        arguments.append(f"--import-mode={request.pytest_options['importmode']}")
+        for flag, name in _KEPT_OPTIONS.items():
+            values = request.pytest_options.get(name) or []
+            arguments += [f"{flag}={each}" for each in (values if isinstance(values, list) else [values])]
     if request.settings.post_mortem:
         arguments.append("--pdb")
     driver = _Driver(request, parse_flags, recorder)
@@ -66,7 +76,12 @@ class _Driver:
         for name, value in (self._request.pytest_options or {}).items():
             if name not in self._general_options and hasattr(config.option, name):
                 setattr(config.option, name, value)
+        if self._request.rank:
+            config.option.markexpr, config.option.keyword, config.option.deselect = "", "", None
         return (yield)
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        console.log(f"devtest: pytest's own options or plugins have left out {len(items)} cases.")
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: pytest.Config) -> None:

@@ -10,8 +10,7 @@ from collections.abc import Generator, Iterator
 import pytest
 
 from devtest import replay, settings, this_process
-from devtest.cases import tracebacks
-from devtest.cases.account import source
+from devtest.cases import source, tracebacks
 from devtest.cases.lifecycle import endings, exit_guard, own_process
 from devtest.cases.lifecycle.running import Running, could_be_expected
 from devtest.cases.test_case import TestCase
@@ -21,8 +20,7 @@ from devtest.results import Result, Status
 from devtest.runner.engines.pytest import functions, items
 from devtest.runner.engines.pytest.items import ENTRY, IS_OURS
 from devtest.runner.engines.recorder import use_seed
-from devtest.runner.gpus import leasing
-from devtest.runner.planning import file_flags
+from devtest.runner.planning import file_flags, gpu_leases
 from devtest.runner.planning.entries import Entry
 
 __tracebackhide__ = True
@@ -71,7 +69,7 @@ class Hooks:
         if each.id.device == "cuda" and not self._has_leased:
             self._has_leased = True
             cases = [other.stash[ENTRY].case for other in item.session.items if IS_OURS in other.stash]
-            self._session.callback(leasing.lease_for_cases(cases))
+            self._session.callback(gpu_leases.lease_for_cases(cases))
         if own_process.is_needed(each.case) and not each.case.test.mistake:
             # Its fixtures belong to that process too.
             item.fixturenames, item.runtest = [], functools.partial(_run_in_own_process, each)  # type: ignore[attr-defined,method-assign]
@@ -83,9 +81,9 @@ class Hooks:
         if isinstance(item.instance, TestCase):
             item.instance._run_as_devtest_case(item.stash[ENTRY].case)
             return (yield)
-        if inspect.iscoroutinefunction(test := item.obj) or _is_helper(item):
+        if inspect.iscoroutinefunction(test := item.obj):
             return (yield)
-        item.obj = functools.wraps(test)(endings.checking_result(test))
+        item.obj = functools.wraps(test)(endings.checking_result(test, _is_helper(item)))
         try:
             return (yield)
         finally:

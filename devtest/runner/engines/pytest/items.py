@@ -10,8 +10,7 @@ from typing import Any
 import pytest
 
 from devtest import settings, this_process
-from devtest.cases import parameters
-from devtest.cases.account import lost_tests, source
+from devtest.cases import lost_tests, parameter_values, source
 from devtest.cases.case import Case
 from devtest.cases.expansion import members
 from devtest.cases.marks import NO_MARKS
@@ -56,13 +55,22 @@ def entry_of(item: pytest.Item) -> Entry | None:
     if not case:
         return None
     if hasattr(item, "callspec"):
-        case = parameters.with_given(case._replace(name=item.name), functions.given_by_pytest(item, case))
+        case = parameter_values.with_given(case._replace(name=item.name), functions.given_by_pytest(item, case))
     group = ".".join(each.name for each in item.listchain() if isinstance(each, pytest.Class))
     each = discovery.entry(file, item.cls.__name__ if is_unittest(item) else group, case, item)
     if not settings.current().target:
         return each
     definitions = item._fixtureinfo.name2fixturedefs.values()
-    return each._replace(fixtures=tuple(fixture.func for named in definitions for fixture in named))
+    return each._replace(fixtures=(*(fixture.func for named in definitions for fixture in named), *_hooks(item.config)))
+
+
+@functools.cache
+def _hooks(config: pytest.Config) -> list[Any]:
+    """Those of the conftest files, which may pick a device for every test."""
+    plugins = [each for name, each in config.pluginmanager.list_name_plugin() if name.endswith("conftest.py")]
+    return [
+        hook for each in plugins for name, hook in vars(each).items() if name.startswith("pytest_") and callable(hook)
+    ]
 
 
 _relative = functools.cache(os.path.relpath)
@@ -81,7 +89,7 @@ def _is_ours(path: Path) -> bool:
 def rename(item: pytest.Item, name: str) -> None:
     """In its id, which reports show. Where that is kept depends on pytest's version."""
     assert item.parent
-    model = LostTest.from_parent(item.parent, name=name, case=None)
+    model = LostTest.from_parent(item.parent, name=name, nodeid=f"{item.parent.nodeid}::{name}", case=None)
     for attribute in ("_id", "_nodeid"):
         if hasattr(model, attribute):
             setattr(item, attribute, getattr(model, attribute))

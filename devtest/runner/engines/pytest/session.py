@@ -1,6 +1,7 @@
 """What the pytest plugin does with the collected items, once a session turns out to use devtest."""
 
 import gc
+import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -57,6 +58,11 @@ def _choose(config: pytest.Config, collected: list[pytest.Item]) -> None:
     if settings.current().repeat > 1:
         seeds = plan.seeds_to_repeat_with(len(collected))
         collected[:] = [items.with_seed(item, seed) for seed in seeds for item in collected]
+    elif settings.current().last_failed:
+        # pytest then keeps those that it remembers.
+        failed = (re.fullmatch(r"(.*)\[seed=(-?\d+)\]", each) for each in config.cache.get("cache/lastfailed", {}))
+        by_id = {item.nodeid: item for item in collected}
+        collected += [items.with_seed(by_id[each[1]], int(each[2])) for each in failed if each and each[1] in by_id]
 
 
 def _select(config: pytest.Config, collected: list[pytest.Item]) -> Counter[str]:

@@ -3,9 +3,11 @@ import itertools
 import unittest
 from unittest import mock
 
+import hypothesis
 import pytest
 import torch
 from absl.testing import parameterized
+from hypothesis import strategies
 
 import devtest
 from devtest import (
@@ -309,3 +311,13 @@ def test_a_name_has_no_dot_that_unittest_would_split_at(run):
         def test_a(self, device, kind): ...
 
     assert run(TestDot) == {"test_a_torch_bfloat16_cpu": "passed"}
+
+
+def test_a_test_of_hypothesis_may_be_several_cases(run):
+    class TestGiven(devtest.TestCase):
+        @dtypes(torch.half, torch.float)
+        @hypothesis.settings(max_examples=1, database=None)
+        @hypothesis.given(n=strategies.just(1))
+        def test_a(self, device, dtype, n): ...
+
+    assert list(run(TestGiven).values()) == ["passed"] * 2

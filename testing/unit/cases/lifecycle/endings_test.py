@@ -2,7 +2,7 @@ import asyncio
 import concurrent.futures
 import ctypes
 import functools
-import multiprocessing
+import multiprocessing.pool
 import sys
 import threading
 import time
@@ -29,6 +29,19 @@ def dropped_future():
         pool.submit(wrong)
 
 
+def dropped_after_one_was_seen():
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        assert pool.submit(wrong).exception()
+        pool.submit(abs, "text")
+
+
+def dropped_in_a_pool():
+    with multiprocessing.pool.ThreadPool(1) as pool:
+        pool.apply_async(int, ["text"]).wait()
+        pool.close()
+        pool.join()
+
+
 async def dropped_task():
     async def fail():
         wrong()
@@ -49,6 +62,9 @@ UNNOTICED = {
     "the thread late died": lambda: threading.Thread(None, lambda: (time.sleep(0.05), wrong()), "late").start(),
     "status 3, and nothing read its exitcode": lambda: joined(multiprocessing.Process, sys.exit, 3),
     "nothing read its result()": dropped_future,
+    "status 4, and": lambda: joined(multiprocessing.Process, sys.exit, 4).close(),
+    "result(): TypeError": dropped_after_one_was_seen,
+    "result(): ValueError": dropped_in_a_pool,
     "a task failed": lambda: asyncio.run(dropped_task()),
     "dropped_task was never awaited": dropped_task,
     "a callback or __del__": lambda: ctypes.CFUNCTYPE(None)(wrong)(),
@@ -77,6 +93,20 @@ def seen_through_map():
         list(pool.map(lambda _: wrong(), range(4)))
 
 
+def own_join():
+    class Reraising(threading.Thread):
+        def join(self):
+            super().join()
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        joined(Reraising, abs, 1)
+
+
+def stub():
+    concurrent.futures.Future().set_exception(OSError())
+
+
 def own_hook():
     threading.excepthook = lambda event: None
     joined(threading.Thread, wrong)
@@ -84,7 +114,16 @@ def own_hook():
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "body", [read_exit_code, terminated, seen_through_map, own_hook, lambda: joined(threading.Thread, sys.exit)]
+    "body",
+    [
+        read_exit_code,
+        terminated,
+        seen_through_map,
+        own_join,
+        stub,
+        own_hook,
+        lambda: joined(threading.Thread, sys.exit),
+    ],
 )
 def test_one_that_the_case_saw_does_not(run_plain, body):
     assert outcome(run_plain, body) == "passed"

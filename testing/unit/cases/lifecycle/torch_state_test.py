@@ -33,6 +33,7 @@ CHANGES = {
     "saved tensors": lambda: torch.autograd.graph.save_on_cpu().__enter__(),
     "forward AD": torch.autograd.forward_ad.enter_dual_level,
     "future": lambda: torch.__future__.set_swap_module_params_on_conversion(True),
+    "module hook": lambda: torch.nn.modules.module.register_module_forward_hook(print),
     "printing": lambda: torch.set_printoptions(precision=1),
     "stance": lambda: torch.compiler.set_stance("force_eager"),
 }
@@ -129,3 +130,25 @@ def test_a_case_is_compiled_however_many_were_before_it(run):
             self.assertEqual(torch.compile(double, backend=miscompiling)(x), x + x)
 
     assert [name for name, text in run(TestCompiled).items() if text != "passed"] == ["test_double_cpu_uint8"]
+
+
+def test_what_a_fixture_has_compiled_and_a_module_has_configured_stays(run_plain, tmp_path, monkeypatch):
+    (tmp_path / "configures.py").write_text("import torch._dynamo\ntorch._dynamo.config.capture_scalar_outputs = True")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(importlib.import_module("torch._dynamo.config"), "capture_scalar_outputs", False)
+    graphs = []
+    compiled = torch.compile(lambda x: x + 1, backend=lambda graph, _: graphs.append(graph) or graph.forward)
+
+    class TestWarm(devtest.TestCase):
+        @classmethod
+        def setUpClass(cls):
+            compiled(torch.ones(1))
+
+        def test_a(self):
+            importlib.import_module("configures")
+            compiled(torch.ones(1))
+            assert torch._dynamo.config.capture_scalar_outputs
+
+        test_b = test_a
+
+    assert set(run_plain(TestWarm).values()) == {"passed"} and len(graphs) == 1

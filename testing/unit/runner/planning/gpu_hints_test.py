@@ -107,12 +107,15 @@ def test_a_cpu_case_that_skips_without_a_gpu_also_goes_where_there_is_one(planne
 
 
 def test_the_cpu_target_passes_over_a_lack_of_gpus_only_if_the_gpu_target_has_the_case(planned):
-    found = planned("class T(TestCase):\n  def test_a(self): torch.ones(1).cuda()", "cpu")
+    found = planned(
+        "class T(TestCase):\n  def test_a(self): x.cuda()\n  def test_b(self): torch.cuda.is_available()", "cpu"
+    )
 
     def judged(name, status, message):
         return targets.judge_missing_gpu(Target("cpu", BOTH), found[name], Result(found[name].id, status, 0, message))
 
     assert judged("test_a", Status.ERROR, "No CUDA GPUs are available").status is Status.SKIPPED
+    assert judged("test_b", Status.ERROR, "No CUDA GPUs are available").status is Status.ERROR
     assert judged("test_a", Status.FAILED, "CUDA is wrong").status is Status.FAILED
     for status, message in [(Status.ERROR, "No CUDA GPUs are available"), (Status.SKIPPED, "needs a GPU")]:
         assert "@devtest.onlyCUDA" in judged("test_other", status, message).message

@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import sys
+import time
 import traceback
 from multiprocessing.connection import Connection
 from typing import NoReturn
@@ -17,11 +18,12 @@ from devtest.runner import main as entry_points
 from devtest.runner import verdict
 from devtest.runner.output import console
 from devtest.runner.process import children, exiting, watched_run
-from devtest.runner.process.journal import Journal
+from devtest.runner.process.journal import Journal, Started
 from devtest.runner.process.supervisor import Supervisor
 from devtest.runner.worker import Inherited
 from devtest.warm_process import STANDARD_STREAMS, Job, Ready
 
+_SECONDS_TO_IMPORT = 120
 _ALWAYS_NEEDED = ["devtest.runner.engines.unittest_engine", "devtest.runner.engines.rank_recorder"]
 _ALWAYS_NEEDED += ["devtest.runner.planning.discovery", "devtest.cases.decorators.conditions"]
 
@@ -73,6 +75,8 @@ def _serve(descriptors: list[int], can_fork: bool) -> NoReturn:
         client.send(os.getpid())
         inherited = Inherited(exit_handlers=True, can_fork=can_fork)
         if job.request.rank:
+            if job.is_watched:
+                watched_run.report_files(client)
             _supervise_rank(job, inherited._replace(orders=client))
         else:
             client.send(_run(job, inherited._replace(on_imported=watched_run.report_to(client, job))))
@@ -107,6 +111,7 @@ def _run(job: Job, inherited: Inherited) -> int:
 def _supervise_rank(job: Job, inherited: Inherited) -> None:
     """The worker sends its own results. This sends one if it cannot."""
     journal = Journal()
+    journal.write(Started([], time.monotonic(), grace=_SECONDS_TO_IMPORT))
     supervisor = Supervisor(job.request, journal, inherited)
     crash = supervisor.run_one_worker()
     if inherited.orders and (text := journal.read().refusal or crash):

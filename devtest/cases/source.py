@@ -57,13 +57,16 @@ def is_test_class(node: ast.AST) -> bool:
 
 
 def names_used(nodes: Iterable[ast.AST], local: frozenset[str] = frozenset()) -> Iterator[str]:
-    """The names of the enclosing scope that they read. Setting an attribute of one is no use of it."""
+    """The names of the enclosing scope that they read. Setting an attribute is no use, nor is a use of itself."""
     for node in nodes:
         match node:
             case ast.Name(id=name, ctx=ast.Load()) if name not in local:
                 yield name
             case ast.Attribute(value=ast.Name(), ctx=ast.Store()):
                 pass
+            case ast.ClassDef(name=name, body=body):
+                yield from names_used([*node.decorator_list, *node.bases], local)
+                yield from names_used(body, local | {name})
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.Lambda():
                 yield from names_used([*getattr(node, "decorator_list", ()), node.args], local)
                 yield from names_used(node.body if isinstance(node.body, list) else [node.body], local | _locals(node))
@@ -78,6 +81,12 @@ def _locals(function: Function | ast.Lambda) -> set[str]:
             case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name) | ast.FunctionDef(name=name):
                 names.add(name)
     return names
+
+
+def _could_be_a_test(function: Function) -> bool:
+    if not is_test(function) or len(function.args.args) > len(function.args.defaults):
+        return False
+    return not any(isinstance(each, ast.Return) and each.value for each in ast.walk(function))
 
 
 class Source:
@@ -101,7 +110,10 @@ class Source:
     def used(self) -> frozenset[str]:
         """The module's names that its own code reads. A call in the main block does not make a test a helper."""
         outside_main = [node for node in self.tree.body if not _is_main_test(node)]
-        return frozenset(names_used(outside_main))
+        # Nor does a mere mention at the top level, if it could run as a test.
+        definitions = [each.node for each in self.statements if isinstance(each.node, Function | ast.ClassDef)]
+        runnable = {each.name for each in definitions if isinstance(each, Function) and _could_be_a_test(each)}
+        return frozenset(names_used(outside_main)) - runnable.difference(names_used(definitions))
 
     @functools.cached_property
     def used_in_main(self) -> frozenset[str]:
@@ -149,6 +161,15 @@ class Source:
         return b"run_tests" in self.text and any(
             isinstance(node, ast.Call) and ast.unparse(node.func).endswith("run_tests") for node in ast.walk(self.tree)
         )
+
+    def later_import_of(self, name: str, line: int) -> int | None:
+        """The line of one that is not under a condition."""
+        return found if (found := self._imported_on.get(name, 0)) > line else None
+
+    @functools.cached_property
+    def _imported_on(self) -> dict[str, int]:
+        imports = [node for node in self.tree.body if isinstance(node, ast.ImportFrom)]
+        return {each.asname or each.name: node.lineno for node in imports for each in node.names}
 
     def ends_with_run_call_at(self, line: int) -> bool:
         """Whether nothing of the file is left to run after that call, not even a `finally`."""

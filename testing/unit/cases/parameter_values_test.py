@@ -6,7 +6,7 @@ import torch
 from absl.testing import parameterized
 
 import devtest
-from devtest.cases import parameters
+from devtest.cases import parameter_values
 from devtest.cases.expansion import members
 from devtest.cases.expansion.combinations import expand
 
@@ -39,7 +39,7 @@ def values():
 
 def names(listed):
     test = devtest.parametrize("n", [5])(devtest.parametrize("config", listed)(lambda device, n, config: None))
-    return [parameters.identify("a.py", "T", case) for case in expand(None, "test_a", test, "cpu")]
+    return [parameter_values.identify("a.py", "T", case) for case in expand(None, "test_a", test, "cpu")]
 
 
 def test_identity_follows_the_value_and_the_name_its_position():
@@ -53,7 +53,7 @@ def test_identity_follows_the_value_and_the_name_its_position():
 def test_so_too_for_absls_numbered_cases():
     def identities(*listed):
         cls = type("T", (devtest.TestCase,), {"test_a": parameterized.parameters(*listed)(lambda self, n: None)})
-        return [parameters.identify("a.py", "T", case).identity for case in members.cases_of(cls)]
+        return [parameter_values.identify("a.py", "T", case).identity for case in members.cases_of(cls)]
 
     assert identities(1, 2) == identities(2, 1)[::-1] != identities(2, 1)
 
@@ -69,5 +69,5 @@ def test_so_too_for_absls_numbered_cases():
 )
 def test_another_tools_parameters_give_a_device_and_dtypes(given, device, dtypes):
     (case,) = expand(None, "test_a", lambda: None, None)
-    case = parameters.with_given(case, given)
+    case = parameter_values.with_given(case, given)
     assert (case.own_device, case.dtype_names) == (device, dtypes)

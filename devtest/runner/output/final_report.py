@@ -11,7 +11,7 @@ from devtest.runner.planning import last_failed
 from devtest.runner.process.journal import Progress
 
 
-def conclude(request: Request, progress: Progress, stopped_because: str, seconds: float, xml: ResultFile | None) -> int:
+def write(request: Request, progress: Progress, stopped_because: str, seconds: float, xml: ResultFile | None) -> int:
     """Returns the exit status."""
     current, file = request.settings, os.path.relpath(request.files[0] or "__main__")
     label = current.target.label if current.target else ""

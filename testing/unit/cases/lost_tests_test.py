@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from devtest.cases.account import lost_tests, source
+from devtest.cases import lost_tests, source
 
 HEADER = "import unittest; from devtest import *; from absl.testing import parameterized\n"
 
@@ -86,9 +86,39 @@ LOST = {
         class ConvTests:
             def test_a(self): ...
     """,
+    "run TestLoop: it is in a loop": """
+        for n in (1, 2):
+            class TestLoop(TestCase):
+                def test_a(self): n
+    """,
+    "run TestResult: the import on line 4": """
+        class TestResult(TestCase):
+            def test_a(self): ...
+        from unittest import TestResult
+    """,
+    "run TestA.test_a.test_c: it is indented": """
+        class TestA(TestCase):
+            def test_a(self):
+                with self.subTest():
+                    def test_c(self): ...
+    """,
+    "run TestChild: ": """
+        class Base:
+            __test__ = False
+            def test_a(self): ...
+        class TestChild(Base): ...
+    """,
+    "run TestImpl: ": """
+        import abc
+        class Base(abc.ABC):
+            @abc.abstractmethod
+            def make(self): ...
+        class TestImpl(Base):
+            def test_a(self): ...
+    """,
     "run TestA: ": """
         class TestA:
-            def __init__(self): ...
+            def __init__(self): super(TestA, self).__init__()
             def test_a(self): ...
     """,
 }
@@ -105,15 +135,23 @@ def test_a_test_that_would_not_run_is_named_with_its_line_and_the_cause(lost, me
     "text",
     [
         "def test_data(): ...\nclass TestB(TestCase):\n  def test_b(self):\n    test_data = 1\n    return test_data",
-        "class TestA:\n  def test_a(self): ...",
+        "class TestA:\n  def test_a(self): TestA",
+        "def test_a(): ...\nLISTED = [test_a]",
         "class TestA(TestCase):\n  def teardown_method(self): ...",
         "globals()['test_' + 'made'] = lambda: None",
-        "TestMade = type('TestMade', (dict,), {'test_a': lambda self: None})",
+        "TestMade = type('TestMade', (), {'test_a': lambda self: None})",
     ],
 )
 def test_what_only_pytest_runs_is_lost_to_the_others(lost, text):
     assert "only pytest" in lost(text, under_pytest=False)[0]
     assert lost(text, under_pytest=True) == []
+
+
+def test_a_base_from_another_file_is_read_too(lost, tmp_path, monkeypatch):
+    (tmp_path / "shared_tests.py").write_text("class Mixin:\n  def test_a(self): ...\n  def test_a(self): ...")
+    monkeypatch.syspath_prepend(tmp_path)
+    (found,) = lost("from shared_tests import Mixin\nclass TestA(Mixin, TestCase): ...", False)
+    assert found.startswith("shared_tests.py:2: nothing would run Mixin.test_a")
 
 
 def test_a_script_loses_what_comes_after_its_run(lost):

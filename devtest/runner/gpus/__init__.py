@@ -1,1 +1,0 @@
-"""Shares a machine's GPUs among test processes."""
