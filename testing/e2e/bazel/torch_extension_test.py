@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from testing.e2e import installing, processes
-from testing.e2e.examples_test import copy_of
+from testing.e2e.bazel.examples_test import copy_of
 
 TORCH = Path(torch.__file__).parent
 

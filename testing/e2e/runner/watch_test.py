@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from testing.e2e import processes
-from testing.e2e.crash_test import is_alive
+from testing.e2e.runner.crash_test import is_alive
 
 TEST = """
     import os

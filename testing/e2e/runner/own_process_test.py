@@ -1,7 +1,7 @@
 """`isolated` and `ranks`."""
 
-from testing.e2e.crash_test import is_alive
 from testing.e2e.processes import NO_GPU, kinds
+from testing.e2e.runner.crash_test import is_alive
 
 RANKS = """
     import torch.distributed as dist
