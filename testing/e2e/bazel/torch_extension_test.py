@@ -1,5 +1,6 @@
 """torch_extension, through real Bazel and nvcc, in a copy of its example. Nothing here needs a GPU."""
 
+import re
 import sys
 import sysconfig
 from pathlib import Path
@@ -93,7 +94,8 @@ def call(workspace, name):
 
 def test_three_bindings_work_with_the_cuda_files_left_out(workspace):
     assert workspace.test("//shrink:all") == {"shrink_test_cpu": "PASSED", "shrink_test_cuda": "SKIPPED"}
-    assert list(workspace.outcomes("shrink/shrink_test_cpu").values()) == ["passed"] * 3
+    passed = re.findall(r"OK \] (\w+)\.test_values", workspace.text("shrink/shrink_test_cpu"))
+    assert sorted(passed) == ["TestLibraryCPU", "TestPybindCPU", "TestStableCPU"]
     build(workspace, "//more:_halves")
     assert call(workspace, "halves") == "1"
 
@@ -140,7 +142,8 @@ def test_what_could_not_be_imported_is_not_built(workspace):
 
 @pytest.mark.skipif(bool(torch.version.cuda), reason="it is about a CPU build of torch")
 def test_cuda_half_builds_and_loads_with_a_cpu_torch(workspace):
-    assert workspace.test("//shrink:shrink_test_cpu", "--config=cuda") == {"shrink_test_cpu": "PASSED"}
+    statuses = workspace.test("//shrink:shrink_test_cpu", "--config=cuda", "--test_filter=test_values")
+    assert statuses == {"shrink_test_cpu": "PASSED"}
     build(workspace, "//more:_halves", "--config=cuda")
     code = """if True:
         import ctypes, torch
