@@ -30,6 +30,7 @@ def cached(name, pins, installer, proof):
 
 
 def keeping_compiled_files():
-    """A .bazelrc line with which a scratch workspace does not compile torch's headers again on every run."""
+    """Lines of .bazelrc with which a scratch workspace does not compile torch's headers again on every run."""
     result = processes.run(["bash", "-euc", 'source tools/private/bootstrap.sh; echo "$CACHE"'], processes.ROOT)
-    return f'build --disk_cache="{result.stdout.strip()}/compiled-by-tests"\ntest --nocache_test_results\n'
+    cache = f"{result.stdout.strip()}/compiled-by-tests"
+    return f'build --disk_cache="{cache}" --remote_download_outputs=all\ntest --nocache_test_results\n'
