@@ -100,7 +100,9 @@ def convolution(op, reference, given, result=None):
     # torch's own convolution, the reference, gives the wrong shape with no channels. conv_ops_test.py tries those.
     some = range(1, 2**31)
     sizes = dict(images=2, channels=some[:600], filters=some[:600], height=8, width=12)
-    return declare(op, reference, arguments, sizes, dtypes={"cpu": [torch.float32], "cuda": FLOATS})
+    # conv2d's own gradients already call the other two at every size.
+    slow = dict.fromkeys(["compile", "sizes", "huge", "nan", "bounds"] if result else ["compile"], slowTest)
+    return declare(op, reference, arguments, sizes, dtypes={"cpu": [torch.float32], "cuda": FLOATS}, decorators=slow)
 
 
 CONVOLUTIONS = [

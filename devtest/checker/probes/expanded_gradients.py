@@ -10,6 +10,7 @@ from devtest.checker.session import Probe, Session
 
 # The true gradient of a softmax or a norm is then zero, and its errors say nothing about precision.
 _REPEATED = dataclasses.replace(ORDINARY, is_ordinary=False, measures_precision=False, slack=2**14)
+_NEAR = 8
 
 
 def _run(session: Session) -> None:
@@ -25,7 +26,9 @@ def _run(session: Session) -> None:
         repeated = {name: inputs[name][x.distinct].expand(x.shape).contiguous() for name, x in placements.items()}
         draw = harness.draw_from({**inputs, **repeated}, _REPEATED)
         trial = harness.trial(draw, Setup(layouts=dict.fromkeys(upstream, layout)))
-        if trial.mismatch and not trial.outcome.overwrite and harness.trial(draw, Setup()).mismatch:
+        # A kernel that ignores the stride reads poison. One with a path of its own for it may only round otherwise.
+        is_near = bool(trial.mismatch and 0 < trial.mismatch.excess < _NEAR)
+        if trial.mismatch and not trial.outcome.overwrite and (is_near or harness.trial(draw, Setup()).mismatch):
             session.skipped.append(f"upstream gradients {layout}: their values cancel too far to be judged")
         else:
             session.accept(trial, layouts.diagnose)

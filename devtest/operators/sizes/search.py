@@ -25,6 +25,7 @@ _MOST_ELEMENTS = {"cpu": 2**23, "cuda": 2**26}
 _MOST_WORK = {"cpu": 2**27, "cuda": 2**31}
 # Up to here, even a reference that is quadratic in a length costs little.
 _SHORT_LENGTH = 320
+_DEGENERATE_LENGTH, _FEW_ELEMENTS = 3, 2**10
 _COUNTED_LENGTHS = (16, 128)
 _QUICK_CALLS = 2**18  # about a quarter of a second
 
@@ -94,7 +95,8 @@ class SizeSearch:
                 return Verdict(sizes, Status.INVALID)
             if not self._is_affordable(sizes, check):
                 return Verdict(sizes, Status.TOO_LARGE)
-            run_confirmed(check)
+            is_short = any(sizes[name] <= _DEGENERATE_LENGTH for name in self.declaration.lengths)
+            run_confirmed(check, is_degenerate=is_short and not full and costs.elements(check.call) <= _FEW_ELEMENTS)
         except CheckFailure as failure:
             if failure.device_failed:
                 raise
@@ -205,8 +207,9 @@ class SizeSearch:
 
 def _small(size: Size) -> object:
     if size.is_length:
-        # Eight elements are a vector, so a long axis keeps the aligned path.
-        return min(size.typical, size.at_least(8 if size.typical >= 64 else 2) or size.typical)
+        # A long axis keeps a whole vector, and so the aligned path. Only a short one may become degenerate.
+        length = 8 if size.typical >= 64 else 4 if size.typical >= 8 else 2
+        return min(size.typical, size.at_least(length) or size.typical)
     if all(type(value) is int and value > 0 for value in size.allowed):
         return min(size.allowed)
     return size.typical

@@ -1,13 +1,15 @@
 """Shrinks a failure to the smallest sizes that show it, and says what is special about them."""
 
 from collections.abc import Callable
+from typing import Any
 
-from devtest.checker.results import CheckFailure
+from devtest.checker.results import Bug, CheckFailure
 from devtest.operators.confirmation import IMPRECISE, with_files
 from devtest.operators.sizes.choices import Size, Sizes, describe
 from devtest.operators.sizes.search import CHEAP, SizeSearch, Status, Verdict
 
 _LANDMARKS = sorted({1, 2, 3, 4, *(tile + past for tile in (2**power for power in range(2, 17)) for past in (0, 1))})
+_SAFE_LENGTH = 64
 _TILES = [2**power for power in range(1, 11)]
 
 
@@ -60,16 +62,27 @@ def _is_slight(verdict: Verdict) -> bool:
     return verdict.failure is not None and verdict.failure.kind in IMPRECISE
 
 
+def _overruns(verdict: Verdict) -> bool:
+    return verdict.failure is not None and verdict.failure.kind is Bug.OUT_OF_BOUNDS_WRITE
+
+
 def _what_is_special(search: SizeSearch, failed: Verdict, name: str) -> str | None:
     size, value = search.declaration.sizes[name], failed.sizes[name]
 
-    def status(other: object) -> Status:
+    passed: list[object] = []
+
+    def status(other: Any) -> Status:
         sizes: Sizes = {**failed.sizes, name: other}
         if other not in size.allowed:
             return Status.INVALID
+        # A write out of bounds reaches further at a larger size, and past the guard band it would corrupt the heap.
+        if _overruns(failed) and size.is_length and other > max(value, _SAFE_LENGTH) and not passed:
+            return Status.TOO_LARGE
         if search.elements(sizes) > max(CHEAP, 3 * search.elements(failed.sizes)):
             return Status.TOO_LARGE
-        return search.verdict(sizes, failed.is_full).status
+        if (verdict := search.verdict(sizes, failed.is_full)).passed:
+            passed.append(other)
+        return verdict.status
 
     if size.is_length and _is_slight(failed):
         return None  # where an error that grows first passes the tolerance is chance

@@ -15,13 +15,19 @@ from devtest import (
     subtest,
 )
 from testing.suites.operators.real_bugs import REAL_BUGS
+from testing.suites.operators.real_bugs.registry import CRASH
 
-# A bug may break the GPU.
-FOUND = [
-    subtest(name, name, [skipCPUIf(bug.needs_gpu, "only a GPU shows it"), *([isolated] if torch.version.cuda else [])])
-    for name, bug in REAL_BUGS.items()
-    if bug.found_by
-]
+
+def decorators(bug):
+    yield skipCPUIf(bug.needs_gpu, "only a GPU shows it")
+    if torch.version.cuda:
+        yield isolated  # a bug may break the GPU
+    if bug.held_back:
+        yield slowTest
+
+
+NAMED = {name: bug for name, bug in REAL_BUGS.items() if bug.found_by not in (None, CRASH)}
+FOUND = [subtest(name, name, [*decorators(bug)]) for name, bug in NAMED.items()]
 
 
 @skipCPUIf(torch.cuda.is_available(), "Triton cannot both compile and interpret in one process")

@@ -3,10 +3,15 @@
 import torch
 import torch.nn.functional as F
 
-from devtest import Input, Operator
+from devtest import Input, Operator, slowTest
+from devtest.operators.aspects import ASPECTS
 
 DTYPES = [torch.float32, torch.bfloat16]
 POSITIVE, UNIT = dict(low=0.05), dict(low=-0.95, high=0.95)
+SUMS_IN_16_BITS = ("layer_norm", "prod")
+"""Bugs of torch's on the CPU, which docs/operators.md lists."""
+ON_CUDA = ("relu", "add", "amax", "softmax", "layer_norm")
+"""One of each kind, since each takes tensors of many GiB there."""
 TORCH_OPERATORS: dict[str, Operator] = {}
 
 
@@ -16,7 +21,11 @@ def look_up(name):
 
 def declare(name, function, arguments, **sizes):
     sizes = sizes or dict(m=8, n=128)
-    TORCH_OPERATORS[name] = Operator(function, function, arguments, sizes=sizes, dtypes=DTYPES, name=name)
+    dtypes = {"cpu": DTYPES[:1] if name in SUMS_IN_16_BITS else DTYPES} | ({"cuda": DTYPES} if name in ON_CUDA else {})
+    decorators = {} if name == "relu" else {aspect.name: slowTest for aspect in ASPECTS if "_" not in aspect.name}
+    TORCH_OPERATORS[name] = Operator(
+        function, function, arguments, sizes=sizes, dtypes=dtypes, name=name, decorators=decorators
+    )
 
 
 def unary(names, grad=True, **domain):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from devtest import UsageError, expectedFailureCPU, instantiate_operator_tests, this_process
-from devtest.cases.expansion.instantiation import FAMILIES
+from devtest.cases.expansion.members import FAMILIES
 from devtest.settings import Target
 
 

@@ -279,7 +279,7 @@ def _scan_down(x, y, steps, width, BLOCK: tl.constexpr):
         tl.store(y + at + columns, tl.cumsum(tl.load(x + at + columns, inside, 0.0).to(tl.float32), 0), inside)
 
 
-@real_bug("ml-explore/mlx/pull/4420", "sizes")
+@real_bug("ml-explore/mlx/pull/4420", registry.CRASH)
 def grid_is_divided_one_axis_at_a_time(fixed):
     """The grid is the shape over the scanned size. A factor that no single axis holds stays in, as extra blocks."""
 

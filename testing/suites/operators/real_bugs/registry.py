@@ -19,6 +19,9 @@ class RealBug:
     """Whether it was gathered after the aspects were written."""
 
 
+CRASH = "a crash"
+"""For a bug that writes so far out of bounds that it ends the process. That fails its case, with no name."""
+
 REAL_BUGS: dict[str, RealBug] = {}
 
 

@@ -193,7 +193,7 @@ class _EmptyBackward(torch.autograd.Function):
             if not ctx.fixed:
                 raise RuntimeError("the backward's preprocessing does not accept these strides")
             return torch.zeros_like(q), torch.zeros_like(k), None
-        return dy @ k, dy.T @ q, None
+        return dy.to(k.dtype) @ k, dy.to(q.dtype).T @ q, None
 
 
 @real_bug("Dao-AILab/flash-attention/pull/2776", "sizes")

@@ -94,6 +94,6 @@ def scratch_is_reused_without_a_barrier(fixed):
         op,
         lambda x: x.softmax(1),
         lambda m, n, dtype: dict(x=Input((m, n), dtype)),
-        sizes=dict(m=8, n=1024),
+        sizes=dict(m=8 if torch.cuda.is_available() else [2], n=1024),
         dtypes=[torch.float32],
     )

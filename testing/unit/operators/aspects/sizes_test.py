@@ -97,6 +97,14 @@ def test_what_only_the_reference_rejects_is_invalid(declare, status):
     assert status(declare(lambda x: x.sort(1).values[:, -2:], lambda x: x.topk(2).values.flip(1)), "sizes") == "passed"
 
 
+def test_a_norm_over_two_values_is_not_blamed_for_cancellation(declare, status):
+    def norm(x):
+        return torch.nn.functional.layer_norm(x, x.shape[1:])
+
+    options = dict(sizes=dict(m=[1], n=64), spec=dict(requires_grad=True), dtypes=[torch.bfloat16], probes=[])
+    assert status(declare(norm, lambda x: norm(x.double()).to(x.dtype), **options), "sizes") == "passed"
+
+
 def test_a_size_that_could_never_vary_is_told(declare, status):
     text = status(declare(lambda x: x * 2, lambda x: x @ (2 * torch.eye(64, dtype=x.dtype))), "sizes")
     assert text == "passed: left out every other n, since the arguments or the reference reject it"
