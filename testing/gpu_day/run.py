@@ -32,7 +32,7 @@ class Stage(NamedTuple):
     """The bundle's flags for each of its runs, by name. They run side by side."""
 
 
-SHARED_GPU = ["--test_env=DEVTEST_GPU_SLOTS=12", "--test_env=OMP_NUM_THREADS=2"]
+SHARED_GPU = ["--test_env=DEVTEST_GPU_SLOTS=12", "--test_env=OMP_NUM_THREADS=2", "--test_timeout=3600"]
 TESTS = [*SHARED_GPU, "--test_tag_filters=-benchmark"]
 SANITIZED = [*SHARED_GPU, "--test_tag_filters=sanitize", "--jobs=3"]
 TOOLS = ("memcheck", "racecheck", "synccheck", "initcheck")

@@ -3,7 +3,7 @@
 ROOT=$(cd "${BASH_SOURCE[0]%/*}/../.." && pwd)
 PINS=$ROOT/tools/pins
 CACHE=$(realpath -m "${DEVTEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/devtest}")
-QUIETLY=(--quiet --disable-pip-version-check --no-warn-script-location)
+QUIETLY=(--quiet --quiet --disable-pip-version-check)
 
 die() {
   echo "devtest: $*" >&2

@@ -112,6 +112,7 @@ def test_a_test_is_told_what_bazel_tells_it(there):
     flags = [
         "--test_arg=last",
         "--test_filter=some",
+        "--test_timeout=100",
         "--test_env=FROM_RULE=no",
         "--test_env=INHERITED=no",
         "--test_env=A=1",
