@@ -1,6 +1,5 @@
 """Offsets past 2^31 elements, and more than 65,535 along each axis, at a small cost."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -95,7 +94,7 @@ def _blame_the_offset(tester: Tester, what: str, check: Check) -> None:
 
 def _row_axis(shape: Sequence[int]) -> int | None:
     """The first axis that has three rows, unless that is the last."""
-    return next((axis for axis, length in enumerate(shape[:-1]) if length >= 3 and math.prod(shape)), None)
+    return next((axis for axis, length in enumerate(shape[:-1]) if length >= 3 and 0 not in shape), None)
 
 
 def _with_many_rows(tester: Tester, name: str | None) -> Sizes:

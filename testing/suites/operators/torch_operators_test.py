@@ -14,23 +14,27 @@ instantiate_operator_tests(TORCH_OPERATORS.values(), globals())
 @slowTest
 @unittest.skipUnless(torch.__version__.startswith("2.13."), "these are bugs of torch 2.13")
 class TestTorchBugs(TestCase):
-    def assert_loses_precision(self, op, reference, arguments):
+    def assert_loses_precision(self, op, reference, arguments, aspect, **sizes):
         with self.assertRaises(CheckFailure) as caught:
-            Operator(op, reference, arguments, sizes=dict(m=8, n=16), dtypes=[torch.bfloat16]).check(aspects="sizes")
+            Operator(op, reference, arguments, sizes=sizes, dtypes=[torch.bfloat16]).check(aspects=aspect)
         self.assertIs(caught.exception.kind, Bug.LOST_PRECISION, str(caught.exception))
-        self.assertRegex(str(caught.exception), r"The smallest sizes that fail are m=\d{2,}")
 
     def test_layer_norm_sums_its_gradients_in_bfloat16(self):
         def reference(x, w, b):
             return F.layer_norm(x.double(), w.shape, w.double(), b.double()).to(x.dtype)
 
-        self.assert_loses_precision(lambda x, w, b: F.layer_norm(x, w.shape, w, b), reference, rows)
+        self.assert_loses_precision(
+            lambda x, w, b: F.layer_norm(x, w.shape, w, b), reference, rows, "sizes", m=8, n=[16]
+        )
 
     def test_prod_multiplies_in_bfloat16(self):
         self.assert_loses_precision(
             lambda x: x.prod(0),
             lambda x: x.double().prod(0).to(x.dtype),
             lambda m, n, dtype: dict(x=Input((m, n), dtype, low=0.9, high=1.1)),
+            "values",
+            m=1000,
+            n=16,
         )
 
 

@@ -66,7 +66,8 @@ def test_autocast_finds_a_backward_that_mixes_dtypes(finds):
 def test_autocast_finds_a_kernel_that_reads_the_wrong_dtype(finds):
     def op(x, w):
         y = x @ w
-        return y + 0 * y if y.dtype == torch.float32 else y + y.detach().view(torch.half).to(y.dtype) - y.detach()
+        wrong = torch.bfloat16 if y.dtype == torch.half else torch.half
+        return y if y.dtype == torch.float32 else y + y.detach().view(wrong).to(y.dtype) - y.detach()
 
     finds(linear(op), "autocast")
 
