@@ -33,7 +33,7 @@ def findings_in(folder: Path) -> str:
     lines = [_PREFIX.sub("", line).strip() for line in text.splitlines()]
     if not (notable := [line for line in lines if not _HARMLESS.fullmatch(line)]):
         return ""
-    summaries = [line.removeprefix("SUMMARY: ") for line in notable if line.startswith("SUMMARY: ")]
+    summaries = [line.removeprefix("SUMMARY: ").removesuffix(" in") for line in notable if line.startswith("SUMMARY: ")]
     return f"{(summaries or notable)[0]}\n{text}"
 
 
