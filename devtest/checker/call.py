@@ -13,14 +13,13 @@ import numpy as np
 import torch
 
 from devtest.checker.elements import take
-from devtest.checker.signature.attributes import attributes_of
 from devtest.checker.signature.binding import Bound, Signature
-from devtest.checker.signature.trees import Slot, leaves
+from devtest.checker.signature.trees import Slot
 from devtest.checker.specs import BACKWARD, Algorithm, Given, InOut, Input, Output, TensorSpec
 from devtest.settings import UsageError
 
 Tensors = Mapping[str, torch.Tensor]
-GRAD, UPSTREAM = ".grad", "upstream gradient of "
+GRAD, UPSTREAM, NEW = ".grad", "upstream gradient of ", "new "
 _CPU = torch.device("cpu")
 
 
@@ -35,16 +34,6 @@ def as_tensor(value: Any) -> torch.Tensor | None:
     if isinstance(value, numbers.Number | np.ndarray | np.generic):
         return torch.from_numpy(np.array(value, order="C"))
     return None
-
-
-def returned_values(returned: Any) -> Iterator[Any]:
-    """In order. An object that holds tensors, or yields them, counts as those."""
-    for leaf in leaves(returned):
-        if isinstance(leaf, Iterator):
-            yield from returned_values(list(leaf))
-            continue
-        held = [] if callable(leaf) else [holder[key] for _, holder, key, _ in attributes_of(leaf)]
-        yield from [x for x in held if isinstance(x, torch.Tensor)] or [leaf]
 
 
 @dataclass(frozen=True)
@@ -169,11 +158,27 @@ class Call:
         else:
             with self.signature.bound(values, for_reference) as arguments:
                 yield arguments
-        for name in copies if not for_reference else ():
+        for name in copies:
             if _version(copies[name]) != versions[name]:
                 raise Unjudged(
-                    f"the operator changed {name}, which nothing judges. Pass it as InOut.of({name}), or as its parts."
+                    f"the {'reference' if for_reference else 'operator'} changed {name}, which nothing judges. "
+                    f"Pass it as InOut.of({name}), or as its parts."
                 )
+
+    def replaced(self, tensors: Tensors, bound: Bound, for_reference: bool = False) -> dict[str, Any]:
+        """Inside `bound`: what a call has put in the place of the given tensors."""
+        if self.takes_flat:
+            return {}
+        values = {**self.plain, **tensors} if for_reference else self.values(tensors)
+        return {
+            name: x for name, x in self.signature.replaced(values, bound, for_reference).items() if name in self.given
+        }
+
+    def new_state(self, tensors: Tensors, bound: Bound, for_reference: bool = False) -> dict[str, torch.Tensor]:
+        """Inside `bound`: what now stands in each place that the reference gives a new tensor."""
+        names = [name for name, spec in self.given.items() if spec.is_replaced and not self.takes_flat]
+        now = {**tensors, **self.replaced(tensors, bound, for_reference)} if names else {}
+        return {NEW + name: torch.empty(0) if (x := as_tensor(now[name])) is None else x for name in names}
 
     def flattened(self) -> Self:
         """The same call, with an `op` and a `reference` that take the flat arguments by keyword."""
@@ -200,4 +205,4 @@ class Unjudged(UsageError):
 
 
 class Unpaired(Unjudged):
-    """The operator returns more or fewer values than the reference describes."""
+    """The operator returns more, fewer or other values than the reference describes."""

@@ -7,9 +7,11 @@ from typing import Any
 
 import torch
 
-from devtest.checker.call import GRAD, Call, Tensors, as_tensor, returned_values
+from devtest.checker.call import GRAD, Call, Tensors, as_tensor
 from devtest.checker.elements import same_bits
-from devtest.checker.specs import Updated
+from devtest.checker.signature.pairing import Item, Outline, Place, items_of, with_arguments_first
+from devtest.checker.signature.trees import keyed_leaves
+from devtest.checker.specs import FORWARD, Updated
 from devtest.settings import UsageError
 
 
@@ -19,47 +21,63 @@ def for_reference(call: Call, values: Tensors) -> dict[str, torch.Tensor]:
     return tensors | {name: tensors[name].to(x.dtype) for name, x in call.given.items() if not x.is_widened}
 
 
-def _returned(call: Call, tensors: Tensors) -> Any:
+def _plain_call(call: Call, tensors: Tensors) -> tuple[Any, dict[str, Any]]:
+    """What it returns, and what it has put in the place of given tensors."""
     assert call.reference is not None
-    with torch.no_grad(), call.bound({name: tensors[name] for name in call.inputs}, for_reference=True) as arguments:
-        return call.reference(*arguments[0], **arguments[1])
+    given = {name: tensors[name] for name in call.inputs}
+    with torch.no_grad(), call.bound(given, for_reference=True) as bound:
+        return call.reference(*bound[0], **bound[1]), call.replaced(given, bound, for_reference=True)
 
 
 def raw_answers(call: Call, tensors: Tensors) -> dict[str, Any]:
     """What it returns for these very tensors, by the name of the output, and not copied."""
-    return named_answers(call, _returned(call, tensors), tensors)
+    return named_answers(call, _plain_call(call, tensors)[0], tensors)
 
 
 def with_updates(call: Call, values: Tensors) -> Call:
-    """Marks the given tensors that the reference changes in place."""
+    """Marks the given tensors that the reference changes in place, or replaces."""
     tensors = for_reference(call, values)
     with torch.inference_mode(False):  # or they would have no version
         tensors |= {name: tensors[name].clone() for name in call.given}
-    _returned(call, tensors)
+    _, replaced = _plain_call(call, tensors)
     arguments = dict(call.arguments)
     for name, spec in call.given.items():
         # A kernel may write without counting a new version, and an update may leave the same values.
         is_changed = tensors[name]._version or not same_bits(tensors[name].to(values[name]), values[name])
-        if is_changed and not spec.is_reference_only:
+        if spec.is_reference_only:
+            continue
+        if is_changed:
             arguments[name] = Updated(**{each.name: getattr(spec, each.name) for each in dataclasses.fields(spec)})
+        elif isinstance(replaced.get(name), torch.Tensor) and name not in call.written:
+            arguments[name] = dataclasses.replace(spec, is_replaced=True, overwritten_in=FORWARD)
     return dataclasses.replace(call, arguments=arguments)
 
 
 def expected_for(call: Call, values: Tensors) -> dict[str, torch.Tensor | None]:
     """It may overwrite `values`. None stands for an output that it leaves to `verify`."""
+    return expected_and_outline(call, values)[0]
+
+
+def expected_and_outline(call: Call, values: Tensors) -> tuple[dict[str, torch.Tensor | None], Outline | None]:
+    """Also where each result stands in what the reference returns, if there is one."""
     if call.reference is None:
-        return {}
+        return {}, None
     values = for_reference(call, values)
     with torch.enable_grad() if call.upstream else contextlib.nullcontext():
         sources = {name: values[name].detach().requires_grad_() for name in call.differentiated if call.upstream}
         given = {name: sources[name].clone() if name in sources else values[name] for name in call.inputs}
-        with call.bound(given, for_reference=True) as (args, kwargs):
-            answers = {
-                name: as_tensor(x) for name, x in named_answers(call, call.reference(*args, **kwargs), given).items()
-            }
+        with call.bound(given, for_reference=True) as bound:
+            items = _named_items(call, call.reference(*bound[0], **bound[1]), given)
+            answers = {name: as_tensor(item.value) for name, item in items.items()}
+            answers |= call.new_state(given, bound, for_reference=True)
             if call.upstream:
                 answers |= gradients_of(call, answers, values, sources)
-    return {name: None if answer is None else _settled(answer, call.data_device) for name, answer in answers.items()}
+    outline = {
+        name: Place(keys, value is None, getattr(value, "requires_grad", False))
+        for name, (keys, value) in items.items()
+        if name not in call.written
+    }
+    return {name: None if x is None else _settled(x, call.data_device) for name, x in answers.items()}, outline
 
 
 def gradients_of(
@@ -77,11 +95,18 @@ def gradients_of(
 
 
 def named_answers(call: Call, returned: Any, given: Tensors) -> dict[str, Any]:
-    described, items = call.described, list(returned_values(returned))
-    updated = {name: given[name] for name in call.written if name not in described}
+    return {name: item.value for name, item in _named_items(call, returned, given).items()}
+
+
+def _named_items(call: Call, returned: Any, given: Tensors) -> dict[str, Item]:
+    described, keys = call.described, {slot.name: keys for keys, slot in keyed_leaves(call.signature.templates)}
+    items = [item for item in items_of(returned) if not (item.keys and isinstance(item.value, str))]  # a label
+    items = with_arguments_first([keys.get(name, (name,)) for name in described], items)
+    updated = {name: Item((), given[name]) for name in call.written if name not in described}
     # As for the operator, a tensor that is changed in place and handed back is no further result.
-    items[len(described) :] = [x for x in items[len(described) :] if all(x is not own for own in updated.values())]
-    for item in items:
+    own = {id(item.value) for item in updated.values()}
+    items[len(described) :] = [item for item in items[len(described) :] if id(item.value) not in own]
+    for _, item in items:
         if item is not None and as_tensor(item) is None:
             raise UsageError(f"the reference must return tensors, arrays or numbers, not a {type(item).__name__}.")
     if len(items) < len(described):
@@ -91,7 +116,7 @@ def named_answers(call: Call, returned: Any, given: Tensors) -> dict[str, Any]:
         )
     names = [*described, *call.result_names(len(items) - len(described))]
     if isinstance(returned, Mapping) and set(returned) == set(names) and len(returned) == len(items):
-        items = [returned[name] for name in names]
+        items = [Item((), item.value) for name in names for item in items if item.keys[0] == name]
     return dict(zip(names, items, strict=True)) | updated
 
 

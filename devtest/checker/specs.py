@@ -226,6 +226,8 @@ class Given(Input):
     attributes: Mapping[str, Any] = field(default_factory=dict)
     """Those that the user has set on the tensor."""
     is_reference_only: bool = False
+    is_replaced: bool = False
+    """Whether the reference puts another tensor in its place. What the operator leaves there is then an output."""
 
     @classmethod
     def copy_of(cls, tensor: torch.Tensor, stays_on_its_device: bool) -> Self:

@@ -19,11 +19,12 @@ from devtest.checker.memory.aliasing import shared_memory
 from devtest.checker.memory.allocations import Allocations
 from devtest.checker.memory.guarded import Allocator, Guarded, with_guard_bands, without_guard_bands
 from devtest.checker.memory.layouts import Placement
-from devtest.checker.memory.overwrites import changed_inputs, find_overwrite
+from devtest.checker.memory.overwrites import changed_inputs, find_odd_bool, find_overwrite
 from devtest.checker.memory.poison import Fill, allocation_bits, poison_bits
 from devtest.checker.memory.recycling import copy_of
 from devtest.checker.results import Finding
-from devtest.checker.specs import BACKWARD, FORWARD, InOut, Input
+from devtest.checker.signature.pairing import Outline
+from devtest.checker.specs import BACKWARD, FORWARD, InOut, Input, Workspace
 from devtest.hardware import sanitizers
 
 INSIDE, AROUND = "inside", "around"
@@ -59,6 +60,9 @@ class Setup:
     """Words for the allocators or the wrapper."""
     guards_allocations: bool = True
     """Whether the tensors that the operator allocates get guard bands and poison."""
+    before_backward: Callable[[], None] | None = None
+    guards_computed: bool = False
+    """Whether those that it computes with torch's operators get guard bands too."""
 
     def fill_of(self, name: str, region: str) -> Fill:
         return self.other_fills.get((name, region), self.fill)
@@ -85,7 +89,7 @@ class Outcome:
     numbers: tuple[str, ...] = ()
     """Those of them that were plain numbers."""
     aliases: tuple[tuple[str, str], ...] = ()
-    """Each of them with the input or other result whose memory it shares."""
+    """Each of them with the input, workspace or other result whose memory it shares."""
     poisons: Mapping[str, int] = field(default_factory=dict)
     """The bits that each output started with, where that was poison."""
     other_leaves: tuple[torch.Tensor, ...] = ()
@@ -116,9 +120,8 @@ def _still_holds(tensor: torch.Tensor, values: torch.Tensor) -> bool:
 
 
 class Executor:
-    def __init__(self, call: Call, result_count: int | None) -> None:
-        """`result_count` is how many returned values the reference describes; None takes all that are new."""
-        self._call, self._result_count = call, result_count
+    def __init__(self, call: Call, outline: Outline | None) -> None:
+        self._call, self._outline = call, outline
         self._salts = {name: index for index, name in enumerate(call.specs)}
         # Plain runs share their addresses, which shows a result cached by pointer. The others show a stale pointer.
         self._plain = {name: self._allocate(name, Setup()) for name in call.specs}
@@ -127,6 +130,11 @@ class Executor:
         """Each tensor that the first run made, and a copy of it."""
         self.resizes = False
         """Whether the operator grows a tensor of its own in a way that guard bands do not allow."""
+
+    @property
+    def has_bands(self) -> bool:
+        """Whether the operator's own tensors can get guard bands."""
+        return self._allocations.has_bands
 
     def _allocate(self, name: str, setup: Setup) -> Guarded:
         spec = self._call.specs[name]
@@ -188,9 +196,11 @@ class Executor:
         call, loaded = self._call, self._with_poison(inputs, setup)
         buffers = self._load(loaded, setup)
         tensors = self._tensors(buffers)
-        guarding = functools.partial(self._allocations.guarding, functools.partial(self._allocation_poison, setup))
+        poison = functools.partial(self._allocation_poison, setup)
+        guarding = functools.partial(self._allocations.guarding, poison, setup.guards_computed)
         is_guarded = setup.guards_allocations and not self._leaves_memory_unwritten
-        invoke = Invocation(call, tensors, self._result_count, guarding if is_guarded else contextlib.nullcontext)
+        around = guarding if is_guarded else contextlib.nullcontext
+        invoke = Invocation(call, tensors, self._outline, around, setup.before_backward)
         self._allocations.start_run()
         # Waiting on both sides keeps a launch on the wrong stream from showing in any run but the delayed one.
         devices.synchronize(call.device)
@@ -206,10 +216,12 @@ class Executor:
             if "not resizable" in str(error) and self._allocations.has_bands:
                 self._allocations.has_bands, self.resizes = False, True
                 return self.run(inputs, setup, label)
+            self._follow_moves(tensors, buffers)
             return Outcome(
                 error=error, overwrite=self._overwrite(invoke, buffers, loaded, {}), in_backward=invoke.in_backward
             )
         seconds = time.perf_counter() - start
+        self._follow_moves(tensors, buffers)
         outputs = self._copies(invoke, produced, buffers)
         for name in call.undefined.keys() & outputs.keys():
             # Poison that is left as it was stands for the value that the reference got in its place.
@@ -219,6 +231,7 @@ class Executor:
             made = {name: x for name, x in produced.items() if not any(_is_in(x, y.memory) for y in buffers.values())}
             self.first_results = {name: (tensor.detach(), outputs[name]) for name, tensor in made.items()}
         kept = {name: tensors[name] for name, spec in call.inputs.items() if _is_kept(spec, in_backward=False)}
+        kept |= {name: tensors[name] for name, spec in call.specs.items() if isinstance(spec, Workspace)}
         poisons = {name: self.poison(name, INSIDE, setup) for name in call.written if name not in inputs}
         poisons |= {name: x for name in produced if (x := self._allocations.poison_in(produced[name])) is not None}
         return Outcome(
@@ -232,6 +245,11 @@ class Executor:
             other_leaves=tuple(invoke.other_leaves),
             overwrite=self._overwrite(invoke, buffers, loaded, produced),
         )
+
+    def _follow_moves(self, tensors: Tensors, buffers: Mapping[str, Guarded]) -> None:
+        """A module may give its tensors other memory, as by `self.mean.data = ...`. Only their values count."""
+        for name in self._call.given:
+            buffers[name].take_back(tensors[name])
 
     def _copies(self, invoke: Invocation, produced: Tensors, buffers: Mapping[str, Guarded]) -> dict[str, torch.Tensor]:
         """A result may be a view of an argument, or a buffer that the operator reuses."""
@@ -248,7 +266,8 @@ class Executor:
             for name, copy in invoke.before_backward.items()
             if _is_kept(specs[name], in_backward=False) and not same_bits(copy.to(loaded[name].device), loaded[name])
         ]
-        found = find_overwrite(specs, buffers, invoke.tensors, read_only) or self._allocations.find_overwrite(produced)
+        found = find_odd_bool(specs, produced) or find_overwrite(specs, buffers, invoke.tensors, read_only)
+        found = found or self._allocations.find_overwrite(produced)
         return found or (changed_inputs(specs, too_early) if too_early else None)
 
     def overwritten_results(self) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from devtest.checker.call import GRAD, Call, Tensors
+from devtest.checker.call import Call, Tensors
 from devtest.checker.elements import bits_of, same_bits
 from devtest.checker.execution.executor import Executor, Outcome, Setup
 from devtest.checker.execution.returned import ResultRules
@@ -63,8 +63,7 @@ class Harness:
         if call.given and call.reference and not call.upstream:
             self.call = call = with_updates(call, self._sampler.inputs(ORDINARY, 0))
         self.first = self.draw(ORDINARY)
-        results = [name for name in self.first.expected if name not in call.written and not name.endswith(GRAD)]
-        self.executor = Executor(call, len(results) if call.reference else None)
+        self.executor = Executor(call, self.first.outline)
         self.judge = Judge(call, options, self.first, seed)
         self._rules = ResultRules(call, options, self.first)
         self.baseline: Trial | None = None

@@ -10,6 +10,7 @@ import torch
 from devtest.checker.call import GRAD, Call, Tensors, as_tensor
 from devtest.checker.execution.returned import results_to_judge
 from devtest.checker.memory.recycling import copy_of
+from devtest.checker.signature.pairing import Outline
 from devtest.checker.specs import BACKWARD
 
 
@@ -17,9 +18,10 @@ from devtest.checker.specs import BACKWARD
 class Invocation:
     call: Call
     tensors: Tensors
-    result_count: int | None
-    """How many returned values the reference describes; None takes all that are new."""
+    outline: Outline | None
     around_user_code: Callable[[], contextlib.AbstractContextManager[None]]
+    meanwhile: Callable[[], None] | None = None
+    """Runs between the forward and the backward pass."""
     results: dict[str, Any] = field(default_factory=dict)
     """As they were returned."""
     other_leaves: list[torch.Tensor] = field(default_factory=list)
@@ -36,9 +38,10 @@ class Invocation:
             with call.bound(tensors) as (args, kwargs):
                 with self.around_user_code():
                     returned = call.op(*args, **kwargs)
-                self.results = results_to_judge(returned, tensors, call, self.result_count)
+                self.results = results_to_judge(returned, tensors, call, self.outline)
                 outputs = {name: tensors[name] for name in call.written}
                 outputs |= {name: x for name, each in self.results.items() if (x := as_tensor(each)) is not None}
+                outputs |= call.new_state(tensors, (args, kwargs))
                 if call.upstream:
                     return outputs | self._backward(outputs, sources)
         if sources:
@@ -56,6 +59,8 @@ class Invocation:
 
     def _backward(self, outputs: Tensors, sources: Tensors) -> dict[str, torch.Tensor]:
         """As training does it. With `autograd.grad`, a backward pass that fills `.grad` itself would go unseen."""
+        if self.meanwhile:
+            self.meanwhile()
         scratch = [name for name, spec in self.call.inputs.items() if spec.overwritten_in == BACKWARD]
         self.in_backward, self.before_backward = True, {name: copy_of(self.tensors[name]) for name in scratch}
         for source in sources.values():

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from devtest.checker.call import Call, Tensors, Unpaired, as_tensor, returned_values
+from devtest.checker.call import Call, Tensors, Unpaired, as_tensor
 from devtest.checker.elements import wide, widened
 from devtest.checker.inputs.draw import Draw
 from devtest.checker.memory.aliasing import shared_memory
@@ -15,7 +15,8 @@ from devtest.checker.memory.layouts import Placement
 from devtest.checker.options import Options
 from devtest.checker.reference import for_reference, raw_answers
 from devtest.checker.results import Bug
-from devtest.checker.signature.trees import leaves
+from devtest.checker.signature.pairing import Item, Outline, in_order_of, items_of
+from devtest.checker.signature.trees import Keys, leaves
 from devtest.checker.tolerance.judged_output import Mismatch
 from devtest.settings import UsageError, unknown
 from devtest.tensors import is_integral
@@ -24,30 +25,50 @@ from devtest.tensors.formats import FLOAT_FORMATS, dtype_name, integer_range
 _WIDEST = (torch.float64, torch.complex128)
 
 
-def results_to_judge(returned: Any, arguments: Tensors, call: Call, count: int | None) -> dict[str, Any]:
-    """By name. `count` is how many the reference describes, if there is one.
+def results_to_judge(returned: Any, arguments: Tensors, call: Call, outline: Outline | None) -> dict[str, Any]:
+    """By name. With no outline from a reference, they are all that are new.
 
     An argument that is handed back, or a status code beside the outputs, needs no expectation.
     """
-    pairs = [(item, tensor) for item in returned_values(returned) if (tensor := as_tensor(item)) is not None]
-    ours = {tensor.untyped_storage().data_ptr() for tensor in arguments.values()}
-    updated = [arguments[name] for name in call.given if name in call.written]
-    everything = [item for item, _ in pairs]
-    arrays = [(item, tensor) for item, tensor in pairs if tensor.ndim or isinstance(item, torch.Tensor)]
-    new = [item for item, tensor in arrays if tensor.untyped_storage().data_ptr() not in ours]
-    not_updated = [item for item, _ in arrays if all(item is not tensor for tensor in updated)]
-    choices = (
-        [new if call.written else everything]
-        if count is None
-        else [each for each in (new, not_updated, [item for item, _ in arrays], everything) if len(each) == count]
-    )
-    if choices:
-        return dict(zip(call.result_names(len(choices[0])), choices[0], strict=True))
+    items = [item for item in items_of(returned) if item.value is None or as_tensor(item.value) is not None]
+    choices = _choices([item for item in items if item.value is not None], arguments, call)
+    if outline is None:
+        chosen = choices[0 if call.written else -1]
+        return dict(zip(call.result_names(len(chosen)), (item.value for item in chosen), strict=True))
+    # The reference's None leaves a result to `verify`, or stands for the operator's own None.
+    with_values = {name: place for name, place in outline.items() if not place.is_none}
+    tries = [(outline, each) for each in [*choices, items]] + [(with_values, each) for each in choices]
+    fitting = [(places, each) for places, each in tries if len(places) == len(each)]
+    for places, each in fitting:
+        if (paired := in_order_of([place.keys for place in places.values()], each)) is not None:
+            results = {name: item.value for name, item in zip(places, paired, strict=True) if item.value is not None}
+            if results.keys() >= with_values.keys():
+                return results
+    ours, theirs = _listed(item.keys for item in items), _listed(place.keys for place in outline.values())
+    if ours and theirs and ours != theirs:
+        raise Unpaired(
+            f"the operator returned the keys {ours}, but the reference {theirs}. "
+            "Give both the same keys, or return a tuple from one of them to pair them in order."
+        )
     written = f"what {', '.join(call.described)} must hold, then " if call.described else ""
     raise Unpaired(
-        f"the operator returned {len(new)} new tensor(s), but the reference describes {count}. "
+        f"the operator returned {len(choices[0])} new tensor(s), but the reference describes {len(with_values)}. "
         f"It must return {written}one value for each that the operator returns."
     )
+
+
+def _choices(items: list[Item], arguments: Tensors, call: Call) -> list[list[Item]]:
+    """Those that a reference may mean, from only the new tensors to all of them."""
+    ours = {tensor.untyped_storage().data_ptr() for tensor in arguments.values()}
+    updated = {id(arguments[name]) for name in call.given if name in call.written}
+    pairs = [(item, tensor) for item in items if (tensor := as_tensor(item.value)) is not None]
+    arrays = [(item, tensor) for item, tensor in pairs if tensor.ndim or isinstance(item.value, torch.Tensor)]
+    new = [item for item, tensor in arrays if tensor.untyped_storage().data_ptr() not in ours]
+    return [new, [item for item, _ in arrays if id(item.value) not in updated], [item for item, _ in arrays], items]
+
+
+def _listed(all_keys: Iterable[Keys]) -> str:
+    return ", ".join(sorted({"".join(f"[{key!r}]" for key in keys) for keys in all_keys if keys}))
 
 
 def _declared(returns: Any, results: Tensors) -> Mapping[str, torch.dtype | None]:
@@ -123,11 +144,12 @@ class ResultRules:
         return f"that cannot hold {unfit}, which the reference gives."
 
     def _objection(self, name: str, dtype: torch.dtype, expected: torch.Tensor) -> str | None:
-        # The usual case needs no call of the reference in 16 bits, which on a CPU can take minutes.
+        # The usual case spares a call of the reference. A product of 16-bit matrices can take minutes on a CPU.
+        matrices = sum(len(spec.shape) > 1 for spec in self._call.inputs.values())
         is_usual = self._floats == {dtype} and expected.dtype == (
             torch.complex128 if dtype.is_complex else torch.float64
         )
-        if is_usual and not self._call.is_small:
+        if is_usual and not self._call.is_small and (dtype.itemsize > 2 or matrices > 1):
             return None
         working = self._working_dtypes.get(name)
         if working is not None and working not in _WIDEST:

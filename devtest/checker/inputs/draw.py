@@ -13,6 +13,7 @@ from devtest.checker.elements import widened
 from devtest.checker.inputs import patterns
 from devtest.checker.inputs.patterns import Pattern
 from devtest.checker.inputs.sampling import Sampler
+from devtest.checker.signature.pairing import Outline
 from devtest.settings import UsageError
 
 _MOST_KEPT_BYTES = 2**20
@@ -30,6 +31,8 @@ class Draw:
     expected: Mapping[str, torch.Tensor | None]
     host_inputs: Tensors | None
     """The inputs on the CPU, if that costs little. After a fault, nothing more can be read from a GPU."""
+    outline: Outline | None = None
+    """The results that the reference describes, if there is one."""
 
     @property
     def forward_answers(self) -> dict[str, torch.Tensor]:
@@ -64,7 +67,7 @@ def draw_from(call: Call, inputs: Tensors, pattern: Pattern, number: int) -> Dra
     host = {name: x.cpu() for name, x in inputs.items()} if is_kept else None
     given = host if is_on_host and host else inputs
     with _blaming_the_reference(call, pattern):
-        expected = reference.expected_for(
+        expected, outline = reference.expected_and_outline(
             call, {name: widened(tensor, call.reference_device) for name, tensor in given.items()}
         )
     for name, spec in call.written.items():
@@ -72,7 +75,7 @@ def draw_from(call: Call, inputs: Tensors, pattern: Pattern, number: int) -> Dra
             if answer.numel() != 1 or any(size != 1 for size in spec.shape):
                 raise UsageError(f"the reference gives {name} the shape {tuple(answer.shape)}, but it is {spec!r}.")
             expected[name] = answer.reshape(spec.shape)
-    return Draw(pattern, number, inputs, expected, host)
+    return Draw(pattern, number, inputs, expected, host, outline)
 
 
 @contextlib.contextmanager

@@ -6,14 +6,15 @@ import inspect
 import math
 import os
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from devtest.checker.elements import bits_of, cell_dtype
+from devtest.checker.memory.computed import watching
 from devtest.checker.memory.guarded import band_for, find_stray
-from devtest.checker.memory.interception import Listener, listening
+from devtest.checker.memory.interception import Listener, listening, listening_keys
 from devtest.checker.memory.recycling import empty
 from devtest.checker.results import Bug, Finding
 from devtest.hardware import sanitizers
@@ -38,6 +39,11 @@ def _caller() -> str:
     if frame is None or frame.f_globals.get("__name__", "").startswith("devtest."):
         return ""
     return f" at {os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+
+
+def _is_alone(storage: torch.UntypedStorage) -> bool:
+    """Whether only one tensor uses it."""
+    return torch._C._storage_Use_Count(storage._cdata) <= 2  # the tensor, and `storage`
 
 
 @dataclass(frozen=True)
@@ -75,17 +81,31 @@ class Allocations:
         self._count = 0
         self._forget_freed()
 
-    def guarding(self, poison: Poison) -> contextlib.AbstractContextManager[None]:
-        return listening(Listener(functools.partial(self._guard, poison), functools.partial(self._make_room, poison)))
+    @contextlib.contextmanager
+    def guarding(self, poison: Poison, computed_too: bool) -> Iterator[None]:
+        listener = Listener(functools.partial(self._guard, poison), functools.partial(self._make_room, poison))
+        computed = watching(functools.partial(self._move, poison)) if computed_too else contextlib.nullcontext()
+        with listening(listener), computed:
+            yield
+
+    def _move(self, poison: Poison, tensor: torch.Tensor) -> None:
+        """Puts a tensor that has its values between bands, unless it is there already."""
+        if tensor._is_zerotensor() or tensor.is_conj() or tensor.is_neg() or tensor.storage_offset():
+            return
+        old = tensor.untyped_storage()
+        if self.has_bands and _is_alone(old) and old.resizable():
+            with torch._C._ExcludeDispatchKeyGuard(listening_keys()), torch._C._AutoDispatchBelowADInplaceOrView():
+                self._guard(poison, tensor)
+                if tensor.untyped_storage() is not old:
+                    tensor.untyped_storage().copy_(old)
 
     def _make_room(self, poison: Poison, tensor: torch.Tensor, shape: Sequence[int]) -> None:
         """A storage between bands cannot grow, so a tensor that is its only user moves to a larger one."""
         old, count = tensor.untyped_storage(), math.prod(shape)
         if not self.has_bands or tensor.device != self._device or tensor.storage_offset():
             return
-        is_alone = torch._C._storage_Use_Count(old._cdata) <= 2  # the tensor, and `old`
         is_ours = not old.nbytes() or any(each.storage() is old for each in self._watched)
-        if count * tensor.itemsize > old.nbytes() and is_alone and is_ours:
+        if count * tensor.itemsize > old.nbytes() and _is_alone(old) and is_ours:
             larger = tensor.new_empty(count)
             self._guard(poison, larger)
             larger.untyped_storage()[: old.nbytes()].copy_(old)

@@ -111,8 +111,16 @@ class Guarded:
         return self._as_loaded is not None and same_bits(self.memory, self._as_loaded)
 
     def is_seen_as(self, tensor: torch.Tensor) -> bool:
-        """Whether `tensor` still has the shape and address that it was given."""
-        return tensor.shape == self._view.shape and tensor.data_ptr() == self._view.data_ptr()
+        """Whether `tensor` still has the shape, strides and address that it was given."""
+        now = Placement(tuple(tensor.shape), tensor.stride(), self.placement.offset)
+        is_in_place = tensor.data_ptr() == self._view.data_ptr() and now.addresses == self.placement.addresses
+        return tensor.shape == self._view.shape and is_in_place
+
+    def take_back(self, tensor: torch.Tensor) -> None:
+        """If `tensor` has moved to other memory, it returns with its values."""
+        if (tensor.shape, tensor.dtype) == (self._view.shape, self._dtype) and not self.is_seen_as(tensor):
+            self._view[self._distinct].copy_(tensor.detach()[self._distinct].clone())
+            tensor.data = self.tensor()
 
     def holds(self, values: torch.Tensor) -> bool:
         return same_bits(self._view, values.to(self._view.device))

@@ -42,11 +42,19 @@ def listening(listener: Listener) -> Iterator[None]:
         _by_thread.update({thread: outer} if outer else {})
 
 
-def _listener_for(tensor: torch.Tensor) -> Listener | None:
-    """None where a transform, a tracer or a graph would take the listener's work for the caller's."""
+def listening_keys() -> Any:
+    return torch._C.DispatchKeySet(_dispatch_key()[0])
+
+
+def may_be_touched(value: Any) -> bool:
+    """Not where a transform, a tracer or a graph would take our work for the caller's."""
     if torch._C._are_functorch_transforms_active() or torch.compiler.is_compiling() or torch._C._is_tracing():
-        return None
-    if not can_be_guarded(tensor) or (tensor.is_cuda and torch.cuda.is_current_stream_capturing()):
+        return False
+    return can_be_guarded(value) and not (value.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def _listener_for(tensor: torch.Tensor) -> Listener | None:
+    if not may_be_touched(tensor):
         return None
     # A backward pass on a GPU runs on a thread of autograd's.
     return _by_thread.get(threading.get_ident()) or next(reversed(_by_thread.values()), None)

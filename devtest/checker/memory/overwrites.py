@@ -7,14 +7,19 @@ import torch
 from devtest.checker.call import UPSTREAM, Tensors
 from devtest.checker.memory.guarded import Guarded
 from devtest.checker.results import Bug, Finding
-from devtest.checker.specs import Given, InOut, Output, TensorSpec, Workspace
+from devtest.checker.specs import Given, TensorSpec, Workspace, can_be_guarded
 
 
-def _odd_byte(mask: torch.Tensor, spec: TensorSpec) -> int | None:
-    """Some of torch's operators take such a byte for true, and others add it up."""
-    cells = mask.view(torch.uint8)
-    cells = cells if spec.defined is None else cells[spec.defined.to(cells.device)]
-    return top if cells.numel() and (top := int(cells.max())) > 1 else None
+def find_odd_bool(specs: Mapping[str, TensorSpec], outputs: Tensors) -> Finding | None:
+    """Some of torch's operators take a byte above 1 for true, and others add it up."""
+    for name, mask in outputs.items():
+        if mask.dtype != torch.bool or not can_be_guarded(mask):
+            continue
+        cells, defined = mask.view(torch.uint8), specs[name].defined if name in specs else None
+        cells = cells if defined is None or defined.shape != cells.shape else cells[defined.to(cells.device)]
+        if cells.numel() and (byte := int(cells.max())) > 1:
+            return Finding(Bug.WRONG_RESULT, f"The operator wrote the byte {byte} to {name}, but a bool is 0 or 1.")
+    return None
 
 
 def changed_inputs(specs: Mapping[str, TensorSpec], names: Sequence[str], in_backward: bool = False) -> Finding:
@@ -42,11 +47,9 @@ def find_overwrite(
     changed = [name for name, values in read_only.items() if name not in untouched and not buffers[name].holds(values)]
     for name, buffer in buffers.items():
         if not buffer.is_seen_as(given[name]):
-            shapes = f"{buffer.placement.shape} and is now {tuple(given[name].shape)}"
-            return Finding(Bug.WRONG_SHAPE, f"The operator resized or moved {name}: its shape was {shapes}.")
-        is_written_mask = specs[name].dtype == torch.bool and isinstance(specs[name], Output | InOut)
-        if is_written_mask and (byte := _odd_byte(given[name], specs[name])):
-            return Finding(Bug.WRONG_RESULT, f"The operator wrote the byte {byte} to {name}, but a bool is 0 or 1.")
+            before, now = buffer.placement.shape, tuple(given[name].shape)
+            change = "it has other memory or strides" if before == now else f"its shape was {before} and is now {now}"
+            return Finding(Bug.WRONG_SHAPE, f"The operator resized or moved {name}: {change}.")
         if name not in untouched and (stray := buffer.stray_writes()):
             is_workspace = isinstance(specs[name], Workspace)
             amount = stray.amount("byte" if is_workspace else "element")

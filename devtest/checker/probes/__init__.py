@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from devtest.checker.probes import (
+    computed_tensors,
     determinism,
     empty,
-    expanded_gradients,
     in_place,
     kept_results,
     layouts,
@@ -15,6 +15,7 @@ from devtest.checker.probes import (
     streams,
     values,
 )
+from devtest.checker.probes.gradients import expanded_gradients, inference, later_forward
 from devtest.checker.probes.required import algorithms, all_runs, first_call
 from devtest.checker.session import Probe
 from devtest.settings import unknown
@@ -28,6 +29,9 @@ DEFAULT_PROBES = (
     precision.PROBE,
     layouts.PROBE,
     expanded_gradients.PROBE,
+    later_forward.PROBE,
+    inference.PROBE,
+    computed_tensors.PROBE,
     poisons.PROBE,
     in_place.PROBE,
     determinism.PROBE,

@@ -21,6 +21,8 @@ def _is_constant(spec: Given) -> bool:
     is_registered = spec.device is None and not spec.is_reference_only
     if spec.data is None or not (is_registered and spec.is_widened and spec.dtype.is_floating_point):
         return False
+    if spec.data.numel() == 1:  # any other number, such as an epsilon, shows its own misuse
+        return spec.data.item() in (0, 1)
     return spec.data.numel() > 1 and spec.data.is_contiguous() and torch.equal(*spec.data.aminmax())
 
 

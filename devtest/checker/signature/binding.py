@@ -55,6 +55,15 @@ class Signature:
         pairs = (trees.read_back(self.templates.get(name, Slot(name)), value) for name, value in arguments.items())
         return {name: value for some in pairs for name, value in some}
 
+    def replaced(self, values: Mapping[str, Any], bound: Bound, for_reference: bool) -> dict[str, Any]:
+        """Inside `bound`: what a call has put in the place of these values, as by `state["m"] = ...`."""
+        by_position, keywords = bound
+        passed = [name for name in self.nested(values) if name not in keywords]
+        pairs = list(self.flattened(dict(zip(passed, by_position, strict=True)) | keywords).items())
+        for each in self.reference_attributes if for_reference else self.op_attributes:
+            pairs += trees.read_back(each.template, each.read())
+        return {name: now for name, now in pairs if name in values and now is not values[name]}
+
     @contextlib.contextmanager
     def bound(self, values: Mapping[str, Any], for_reference: bool) -> Iterator[Bound]:
         keywords = self.nested(values)

@@ -1,5 +1,6 @@
 """Takes lists, tuples, dicts and dataclasses apart, and puts them together with other leaves."""
 
+import collections
 import copy
 import dataclasses
 import types
@@ -12,6 +13,12 @@ from devtest.settings import UsageError
 
 _DEEPEST = 64
 ABSENT = object()
+
+Keys = tuple[Any, ...]
+"""The keys and field names that lead to a leaf. Places in a list or a tuple are not among them."""
+
+_Route = tuple[tuple[Any, Any], ...]
+_SEQUENCES = (list, tuple, collections.deque)
 
 
 @dataclass(frozen=True)
@@ -29,7 +36,7 @@ def _has_fields(value: Any) -> bool:
 def _children(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, Mapping):
         return value
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         return dict(enumerate(value))
     if isinstance(value, types.SimpleNamespace):
         return vars(value)
@@ -51,21 +58,37 @@ def _rebuilt(like: Any, children: Mapping[Any, Any]) -> Any:
         return dict(children)
     made = copy.copy(like)
     for key, child in children.items():
-        if isinstance(made, dict):
+        if isinstance(made, dict | collections.deque):
             made[key] = child
         else:
             object.__setattr__(made, key, child)  # a frozen dataclass too
     return made
 
 
-def leaves(value: Any, depth: int = 0) -> Iterator[Any]:
-    if depth > _DEEPEST:
+def _walk(value: Any, route: _Route = ()) -> Iterator[tuple[_Route, Any]]:
+    """Each leaf, with each container on the way to it and the key that was taken there."""
+    if len(route) > _DEEPEST:
         raise UsageError(f"an argument or result holds itself, or is nested more than {_DEEPEST} deep.")
     if (children := _children(value)) is None:
-        yield value
+        yield route, value
     else:
-        for child in children.values():
-            yield from leaves(child, depth + 1)
+        for key, child in children.items():
+            yield from _walk(child, (*route, (value, key)))
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    return (leaf for _, leaf in _walk(value))
+
+
+def keyed_leaves(value: Any, outer: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+    for route, leaf in _walk(value):
+        yield (*outer, *(key for parent, key in route if not isinstance(parent, _SEQUENCES))), leaf
+
+
+def named_leaves(name: str, value: Any, is_wanted: Callable[[Any], bool]) -> Iterator[tuple[str, Any]]:
+    for route, leaf in _walk(value):
+        if is_wanted(leaf):
+            yield name + "".join(_path("", parent, key) for parent, key in route), leaf
 
 
 def template_of(name: str, value: Any, is_wanted: Callable[[Any], bool], slot_for: Callable[[str, Any], Slot]) -> Any:

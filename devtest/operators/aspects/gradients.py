@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 from devtest.checker.call import Call
 from devtest.checker.check import Check
-from devtest.checker.probes import expanded_gradients
+from devtest.checker.probes.gradients import expanded_gradients
 from devtest.checker.results import Bug, CheckFailure
 from devtest.checker.session import Probe
 from devtest.checker.signature.trees import leaves

@@ -23,6 +23,7 @@ from devtest.checker.memory.guarded import Guarded
 from devtest.checker.reference import gradients_of, named_answers
 from devtest.checker.results import Bug, Finding
 from devtest.checker.session import Probe, Session
+from devtest.checker.signature.pairing import Outline
 from devtest.hardware import registry
 from devtest.operators.benchmark.timing import BLOCKS, Benchmark, Stopwatch, Timing, stopwatch_for
 from devtest.settings import UsageError
@@ -36,7 +37,7 @@ class _Side:
 
     harness: Harness
     is_baseline: bool
-    result_count: int | None = None
+    outline: Outline | None = None
     forward: list[float] = field(default_factory=list)
     backward: list[float] = field(default_factory=list)
 
@@ -60,7 +61,7 @@ class _Side:
     def _named(self, call: Call, returned: Any, given: Tensors) -> dict[str, torch.Tensor]:
         if self.is_baseline:
             return {name: tensor for name, tensor in named_answers(call, returned, given).items() if tensor is not None}
-        results = results_to_judge(returned, given, call, self.result_count)
+        results = results_to_judge(returned, given, call, self.outline)
         named = {name: given[name] for name in call.written} | {name: as_tensor(x) for name, x in results.items()}
         return {name: tensor for name, tensor in named.items() if tensor is not None}
 
@@ -88,7 +89,7 @@ def _measure(session: Session, baseline: Call, name: str, title: str, seconds: f
     baseline = dataclasses.replace(baseline, upstream=call.upstream)
     # With no reference, a draw is only the inputs. Another seed makes them new to the operator.
     fresh = Harness(dataclasses.replace(call, reference=None), session.options, session.seed + 1)
-    ours = _Side(fresh, False, len(session.harness.baseline.outcome.results))
+    ours = _Side(fresh, False, session.first.outline)
     theirs = _Side(Harness(dataclasses.replace(baseline, reference=None), session.options, session.seed), True)
 
     def play_round(number: int, is_judged: bool) -> None:

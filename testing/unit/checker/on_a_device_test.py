@@ -109,7 +109,8 @@ def test_verdicts_are_those_of_the_cpu(name, tmp_path):
         with pytest.raises(CheckFailure) as caught:
             Checker(wrong, reference, device, output_dir=tmp_path).check(**arguments)
         assert {file.name for file in caught.value.folder.iterdir()} == {"errors.png", "failure.txt", "inputs.pt"}
-        return passed.probes, str(caught.value).partition("  call:")[0]
+        probes = [each for each in passed.probes if "guard bands" not in each]  # which this device cannot hold
+        return probes, str(caught.value).partition("  call:")[0]
 
     on_cpu = outcomes("cpu")
     with counted_checks.as_a_gpu() as device:

@@ -36,7 +36,13 @@ def _with_backward(session: Session, forward: Trial) -> Trial:
     outputs = {name: forward.outcome.outputs[name] for name in forward.outcome.differentiable}
     # The reference can follow a gradient back only from an output that it describes.
     outputs = {name: x for name, x in outputs.items() if before.first.expected.get(name) is not None} or outputs
+    if left_out := [name for name in forward.outcome.differentiable if name not in outputs]:
+        session.skipped.append(f"the gradient through {', '.join(left_out)}: the reference does not describe it")
     session.harness = Harness(session.call.with_backward(outputs, options.overwrites_upstream), options, session.seed)
+    places = (session.first.outline or {}).items()
+    # As a normalization's mean is, by design.
+    if detached := [name for name, place in places if place.requires_grad and name not in outputs]:
+        session.skipped.append(f"the gradient through {', '.join(detached)}: only the reference's requires grad")
     return _call(session, functools.partial(_diagnose_backward, before))
 
 

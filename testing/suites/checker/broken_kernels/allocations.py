@@ -35,6 +35,18 @@ def overruns_a_temporary_of_zeros(broken):
     return lambda x: store(x, broken, torch.zeros).sum(1)
 
 
+@twins(Bug.OUT_OF_BOUNDS_WRITE, doubled, X)
+def overruns_a_tensor_that_it_computed(broken):
+    def op(x):
+        out = x + x
+        # With no band, the write would spoil the heap of the process that runs these tests.
+        if broken and not out.untyped_storage().resizable():
+            pointer(out, 1, out.numel()).zero_()
+        return out
+
+    return op
+
+
 @torch.library.custom_op("gallery::double", mutates_args=())
 def _double(x: torch.Tensor, broken: bool) -> torch.Tensor:
     return store(2 * x, broken)

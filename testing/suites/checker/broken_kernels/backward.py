@@ -42,10 +42,31 @@ def overwrites_its_input_before_the_backward(broken):
 
 @twins(Bug.CHANGED_INPUT, torch.exp, Input((33, 25), requires_grad=True, low=-3, high=3))
 def stores_the_gradient_in_its_result(broken):
+    class Exp(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            out = x.exp()
+            ctx.out = out.data
+            return out
+
+        @staticmethod
+        def backward(ctx, grad):
+            return ctx.out.mul_(grad) if broken else ctx.out * grad
+
+    return Exp.apply
+
+
+@twins(Bug.STALE_STATE, torch.sin, X_WITH_GRAD)
+def saves_for_the_backward_outside_ctx(broken):
     kept = {}
 
     def forward(x):
-        kept["out"] = x.exp()
-        return kept["out"]
+        kept["slope"] = x.cos()
+        return x.sin()
 
-    return differentiable(forward, lambda grad, x: kept["out"].data.mul_(grad) if broken else kept["out"].data * grad)
+    return differentiable(forward, lambda grad, x: grad * (kept["slope"] if broken else x.cos()))
+
+
+@twins(Bug.WRONG_RESULT, lambda x: 2 * x + 1, X_WITH_GRAD)
+def drops_the_bias_for_inference(broken):
+    return lambda x: 2 * x if broken and not x.requires_grad else 2 * x + 1

@@ -2,7 +2,7 @@
 
 import torch
 
-from devtest import Bug, Input
+from devtest import Bug, Input, Workspace
 from testing.suites.checker.broken_kernels.registry import X, doubled, raw, softmax, twins
 
 
@@ -43,6 +43,17 @@ def returns_one_tensor_twice(broken):
         return both[..., 0], both[..., 0 if broken else 1]
 
     return op
+
+
+@twins(Bug.WRONG_RESULT, lambda x: {"low": x.amin(1), "high": x.amax(1)}, X)
+def swaps_the_keys_of_its_results(broken):
+    keys = ["high", "low"] if broken else ["low", "high"]
+    return lambda x: dict(zip(keys, x.aminmax(dim=1), strict=True))
+
+
+@twins(Bug.ALIASED_RESULT, doubled, X, Workspace(33 * 25 * 4))
+def leaves_its_result_in_the_workspace(broken):
+    return lambda x, work: work.view(x.dtype).view(x.shape).copy_(2 * x).to(copy=not broken)
 
 
 @twins(Bug.EXCEPTION, doubled, X)

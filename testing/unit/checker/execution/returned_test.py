@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from devtest import Bug, Checker, CheckFailure, Input, Output, UsageError
+from devtest import Bug, Checker, CheckFailure, Input, Output, UsageError, Workspace
 
 X, HALF, BYTES = Input((5, 7)), Input((5, 7), torch.half), Input((5, 7), torch.int8)
 
@@ -58,6 +58,8 @@ def test_a_declared_dtype_is_required():
 
 def test_a_large_result_has_its_dtype_checked_too():
     assert verdict(lambda x: x.neg().half(), torch.neg, Input(2**16)) is Bug.WRONG_DTYPE
+    long_half = Input(2**16, torch.half)
+    assert verdict(torch.neg, lambda x: -x.to(torch.promote_types(x.dtype, torch.float)), long_half) is Bug.WRONG_DTYPE
 
 
 @pytest.mark.parametrize(
@@ -100,3 +102,23 @@ def test_a_tensor_inside_a_result_is_judged(wrap):
     assert verdict(op, lambda x: (x, 4 * x), X, Output((5, 7))) is Bug.WRONG_RESULT
     with pytest.raises(UsageError, match="1 new tensor"):
         verdict(op, lambda x: x, X, Output((5, 7)))
+
+
+def test_a_result_may_not_lie_in_the_workspace():
+    def op(x, work):
+        return work.view(torch.float).view(5, 7).copy_(-x)
+
+    assert verdict(op, torch.neg, X, Workspace(140)) is Bug.ALIASED_RESULT
+    assert verdict(lambda x, work: op(x, work).clone(), torch.neg, X, Workspace(140)) is None
+
+
+def test_a_returned_bool_is_0_or_1():
+    assert verdict(lambda x: ((x > 0).byte() * 255).view(torch.bool), lambda x: x > 0, X) is Bug.WRONG_RESULT
+
+
+def test_a_gradient_that_is_not_followed_is_listed():
+    x = Input((5, 7), requires_grad=True)
+    detached = Checker(lambda x: (-x, x.detach() * 2), lambda x: (-x, x * 2)).check(x)
+    assert "the gradient through result[1]: only the reference's requires grad" in detached.skipped
+    checker = Checker(lambda x: (-x, x * 2), lambda x: (-x, None), verify=lambda i, o: o["result[1]"] == 2 * i["x"])
+    assert "the gradient through result[1]: the reference does not describe it" in checker.check(x).skipped

@@ -76,15 +76,18 @@ def test_freed_memory_is_inspected_and_let_go(monkeypatch):
     assert failure_of(op).kind is Bug.OUT_OF_BOUNDS_WRITE and 0 < max(most) < 8
 
 
-def test_the_operator_sees_ordinary_tensors_and_no_mode():
+def test_the_operator_sees_ordinary_tensors_and_a_mode_only_once():
+    modes = []
+
     def op(x):
         out = torch.empty_like(x)
         assert out.storage_offset() == 0 and out.untyped_storage().nbytes() == 140 and out.data_ptr() % 64 == 0
-        assert not torch.are_deterministic_algorithms_enabled() and not torch._C._len_torch_dispatch_stack()
+        assert not torch.are_deterministic_algorithms_enabled()
+        modes.append(torch._C._len_torch_dispatch_stack())
         return out.copy_(torch.vmap(lambda row: torch.neg(row.clone()))(torch.add(x, 0, out=x.new_empty(0))))
 
     assert not Checker(op, torch.neg).check(X).skipped
-    assert torch.empty(3).untyped_storage().resizable()
+    assert torch.empty(3).untyped_storage().resizable() and sum(modes) == 1
 
 
 def test_dynamo_compiles_the_operator_and_not_the_guards():
@@ -141,3 +144,39 @@ def test_an_unwritten_result_does_not_get_past_verify():
 
     failure = failure_of(op, verify=lambda inputs, outputs: outputs["result"][1:] == -inputs["x"][1:])
     assert failure.kind is Bug.UNWRITTEN_OUTPUT
+
+
+def negate_and_overrun(x: torch.Tensor) -> torch.Tensor:
+    out = -x
+    if not out.untyped_storage().resizable():  # only where there is a band, to spare the heap
+        poke(out, 35)
+    return out
+
+
+@pytest.mark.parametrize(
+    "op",
+    [negate_and_overrun, torch.library.custom_op("allocations_test::negate", negate_and_overrun, mutates_args=())],
+    ids=["function", "custom_op"],
+)
+def test_a_computed_tensor_is_guarded(op):
+    message = str(failure_of(op))
+    assert "outside result, up to 1 past its end.\nIt allocated that tensor itself at allocations_test.py:" in message
+
+
+def test_a_read_past_a_computed_tensor():
+    def op(x):
+        out = -x
+        return out + 0 * ctypes.c_float.from_address(out.data_ptr() + 140).value if is_banded(out) else out
+
+    def is_banded(tensor):
+        return not tensor.untyped_storage().resizable()
+
+    assert failure_of(op).kind is Bug.OUT_OF_BOUNDS_READ
+
+
+def test_an_operator_that_cannot_run_under_a_mode_passes():
+    def op(x):
+        assert not torch._C._len_torch_dispatch_stack()
+        return -x
+
+    assert "under a dispatch mode, AssertionError" in Checker(op, torch.neg).check(X).skipped[0]

@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from devtest import Bug, CheckFailure
-from devtest.checker.call import leaves
+from devtest.checker.signature.trees import leaves
 from devtest.operators.aspects import graph
 from devtest.operators.tester import Tester
 

@@ -1,0 +1,1 @@
+"""The probes for an operator that has a backward pass."""
