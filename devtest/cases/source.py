@@ -162,6 +162,13 @@ class Source:
             isinstance(node, ast.Call) and ast.unparse(node.func).endswith("run_tests") for node in ast.walk(self.tree)
         )
 
+    @property
+    def ends_with_its_tests(self) -> bool:
+        """Whether it only defines them: it starts no run, and its last statement does nothing else with them."""
+        last = self.tree.body[-1] if self.tree.body else None
+        is_instantiation = isinstance(last, ast.Expr) and re.match(r"[\w.]*instantiate_", ast.unparse(last))
+        return bool(is_instantiation or (last and is_test_class(last))) and not self.run_call
+
     def later_import_of(self, name: str, line: int) -> int | None:
         """The line of one that is not under a condition."""
         return found if (found := self._imported_on.get(name, 0)) > line else None

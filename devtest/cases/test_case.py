@@ -59,6 +59,8 @@ class TestCase(TensorAssertions, absltest.TestCase):
         super().__init_subclass__(**kwargs)
         members.expand_absl_tests(cls)
         _seed_class_set_up(cls)
+        if cls.__module__ == "__main__":
+            exit_guard.require_a_run(getattr(sys.modules["__main__"], "__file__", None))
 
     def __init__(self, methodName: str = "runTest") -> None:
         case = members.generated_cases(type(self)).get(methodName)

@@ -120,7 +120,8 @@ def _test(operator: Operator, declaration: Declaration, aspect: Aspect) -> Calla
         try:
             coverage = operator.run(tester, aspect)
         except CheckFailure as failure:
-            raise failure.with_traceback(None) from failure.__cause__  # none of its frames is the user's
+            # None of its frames is the user's.
+            raise failure.with_traceback(None) from failure.__cause__
         if coverage.status != PASSED:
             raise unittest.SkipTest(str(coverage))
         if coverage.left_out:

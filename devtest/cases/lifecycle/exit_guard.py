@@ -1,4 +1,4 @@
-"""Keeps a process that exits in the middle of its tests from ending green, and shows where it was."""
+"""Keeps a process that exits before or in the middle of its tests from ending green, and shows where it was."""
 
 import atexit
 import contextlib
@@ -6,11 +6,14 @@ import ctypes
 import faulthandler
 import functools
 import os
+import sys
 from collections.abc import Iterator
 from typing import NoReturn
 
 from devtest import this_process
+from devtest.cases import source
 
+_NOTHING_RAN = 5
 _guarded_spans = 0
 
 
@@ -58,3 +61,20 @@ def install(pid: int) -> None:
         handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(on_native_exit)
         libc["__cxa_atexit"](handler, None, handler)
         atexit.register(remove_native_handler)
+
+
+@functools.cache
+def require_a_run(script: str | None) -> None:
+    """For a script that has tests. Python would exit with 0 if it only defined them."""
+
+    def refuse() -> None:
+        is_plain_run = not (this_process.runner.request or hasattr(sys, "last_value") or sys.flags.inspect)
+        if is_plain_run and os.getpid() == pid and (written := source.of(script)) and written.ends_with_its_tests:
+            name = os.path.relpath(written.file)
+            fix = f"End {name} with run_tests(), or use `python -m devtest.runner {name}`."
+            print(f"devtest: no case ran. {fix}", file=sys.stderr, flush=True)
+            sys.stdout.flush()
+            os._exit(_NOTHING_RAN)
+
+    pid = os.getpid()
+    atexit.register(refuse)

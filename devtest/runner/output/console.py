@@ -61,7 +61,8 @@ def log_result(result: Result) -> None:
     if details := details_of(result):
         log(details.rstrip())
     log(_line(result))
-    if result.status.is_bad and result.case.source:
+    # A Checker's message has its own.
+    if result.status.is_bad and result.case.source and "\n  replay: " not in details:
         log(f"Replay: {replay_command(result.case)}")
 
 

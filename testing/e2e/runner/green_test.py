@@ -47,6 +47,14 @@ def test_every_runner_fails_a_lost_test_and_a_bad_ending(module, run_file, run_p
     assert result.returncode == 1 and all(text in result.stdout for text in expected)
 
 
+def test_a_script_that_only_defines_its_tests_is_not_green(python, tmp_path):
+    source = "from devtest import TestCase\nclass TestA(TestCase):\n  def test_a(self): assert False\n"
+    processes.write(tmp_path, {"a_test.py": source, "script.py": source + "print(TestA.device_type)"})
+    result = python("a_test.py")
+    assert result.returncode == 5 and "End a_test.py with run_tests()" in result.stdout
+    assert python("script.py").returncode == 0
+
+
 def test_under_unittest_a_native_exit_is_not_green(module, python):
     module("class TestA(TestCase):\n  def test_a(self): ctypes.CDLL(None).exit(0)")
     result = python("-m", "unittest", "a_test")
