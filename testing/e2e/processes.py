@@ -1,6 +1,7 @@
 """Runs real processes as a user would, with none of this run's own settings."""
 
 import os
+import signal
 import subprocess
 import textwrap
 from pathlib import Path
@@ -44,3 +45,8 @@ def outcomes(*xml_files):
 def kinds(found):
     """`outcomes` without their messages."""
     return {name: text.partition(":")[0] for name, text in found.items()}
+
+
+def heed_ctrl_c():
+    """For `preexec_fn`: a shell makes its background jobs ignore it."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -67,3 +67,9 @@ def test_pytests_expressions_that_a_list_can_say(text, filters):
 def test_any_other_expression_is_refused(text):
     with pytest.raises(UsageError, match="write A,B for either word"):
         read({}, {"test_filter": text})
+
+
+@pytest.mark.parametrize(("users", "dtypes"), [([], ("half", "float")), (["long", "half"], ("long", "half"))])
+def test_a_users_flags_replace_the_rules_own(users, dtypes):
+    target = '{"device": "cpu", "devices": ["cpu"], "selection": {"test_dtypes": "half,float"}}'
+    assert read({"DEVTEST_TARGET": target}, {"test_dtypes": ["half", "float", *users]}).dtypes == dtypes

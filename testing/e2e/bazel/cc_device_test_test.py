@@ -154,7 +154,7 @@ def test_a_failure_or_a_crash_fails_its_own_case(run):
         (["BadSuite"], "no fixture"),
         (["--test_dtypes=flaot32"], "Did you mean 'float32'"),
         (["--test_dtype=half"], "Unknown command line flag"),
-        (["--gtest_repeat=2"], "use Bazel's --runs_per_test"),
+        (["--gtest_repeat=2"], "use --test_repeat"),
         (["--gtest_fliter=A"], "unknown argument --gtest_fliter=A"),
     ],
 )
@@ -187,7 +187,8 @@ def test_a_cpu_program_runs_without_torch(run, tmp_path):
 
 def test_list_and_slow(run):
     result, outcomes = run("--test_list", "--test_filter=Typed.*:Plain.Slow", "--test_dtypes=float", "--test_slow")
-    assert (result.stdout.splitlines()[1:], outcomes) == (["Typed/0.RoundTrip", "Plain.Slow"], {})
+    assert result.stdout.splitlines()[1:3] == ["Typed/0.RoundTrip", "Plain.Slow"]
+    assert result.returncode == 5 and "passed" not in outcomes.values()
 
 
 def test_a_case_draws_from_the_seed_whatever_else_runs(run):

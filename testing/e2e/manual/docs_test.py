@@ -9,6 +9,7 @@ from testing.e2e import processes
 
 PAGES = [processes.ROOT / "README.md", processes.ROOT / "CONTRIBUTING.md", *sorted(processes.ROOT.glob("docs/*.md"))]
 EXAMPLES = {page: found for page in PAGES if (found := re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text()))}
+del EXAMPLES[processes.ROOT / "docs/reference.md"]  # Its code is signatures.
 PRINTED = {
     f"{page.name}-{index}": (source, printed)
     for page in PAGES

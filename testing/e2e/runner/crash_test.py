@@ -180,7 +180,7 @@ def test_a_stopped_run_keeps_its_results_and_leaves_no_worker(module, tmp_path, 
     """)
     environ = processes.environment(XML_OUTPUT_FILE="out.xml")
     options = {"cwd": tmp_path, "env": environ, "stdout": subprocess.PIPE, "start_new_session": True}
-    with subprocess.Popen([sys.executable, *AS_BAZEL_DOES], **options) as process:
+    with subprocess.Popen([sys.executable, *AS_BAZEL_DOES], preexec_fn=processes.heed_ctrl_c, **options) as process:
         worker = int(process.stdout.readline().split()[1])
         (os.kill if number == signal.SIGKILL else os.killpg)(process.pid, number)
         assert process.wait(timeout=60) != 0

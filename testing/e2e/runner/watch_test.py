@@ -34,7 +34,7 @@ def watch(tmp_path):
     environ = processes.environment(PYTHONPATH=f"{processes.ROOT}:{site}", **variables)
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
     command = [sys.executable, "-m", "devtest", "watch", "a_test.py", "--test_random_seed=5"]
-    with subprocess.Popen(command, cwd=tmp_path, env=environ, **options) as process:
+    with subprocess.Popen(command, cwd=tmp_path, env=environ, preexec_fn=processes.heed_ctrl_c, **options) as process:
 
         def read_until(text):
             lines = []
