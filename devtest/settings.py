@@ -221,11 +221,12 @@ def read(environ: Mapping[str, str], flags: Mapping[str, str | Sequence[str]] = 
             if parsed := [option.value(text, source) for text in texts if text.strip()]:
                 values[option.field] = sum(parsed, ()) if option.adds_up else parsed[-1]
                 break
-    for flag, text in values["target"].selection if "target" in values else ():
+    of_rule = dict(values["target"].selection) if "target" in values else {}
+    for option in (each for each in OPTIONS if each.adds_up and each.flag in of_rule and each.flag in flags):
         # Bazel puts the user's flags after the rule's own, which they replace.
-        option = next((each for each in OPTIONS if each.flag == flag and each.adds_up and flags.get(flag)), None)
-        if option and values.get(option.field, ())[: len(own := option.value(text, flag))] == own:
-            values[option.field] = values[option.field][len(own) :] or own
+        own = option.value(of_rule[option.flag], option.flag)
+        if values.get(option.field, ())[: len(own)] == own:
+            values[option.field] = values.get(option.field, ())[len(own) :] or own
     if values.get("post_mortem"):
         values.setdefault("case_timeout", float("inf"))
     if (target_timeout := environ.get("TEST_TIMEOUT", "")).isdecimal():

@@ -68,6 +68,8 @@ class Running:
             self._hooks.__exit__(type(mishap) if mishap else None, mishap, mishap.__traceback__ if mishap else None)
         except BaseException as error:
             if error is not mishap:
+                # The case's own error has been reported already.
+                error.__suppress_context__ |= mishap is not None
                 raise
         finally:
             self._put_back()

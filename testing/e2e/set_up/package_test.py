@@ -98,6 +98,7 @@ def test_dependencies_are_what_the_package_imports():
     modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     modules += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
     outside = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names - {"devtest"}
+    outside -= {"cuda", "triton"}  # They are used only on a GPU, and a CUDA build of torch brings them.
     providers = importlib.metadata.packages_distributions()
     imported = {canonicalize_name(providers.get(name, [name])[0]) for name in outside}
     assert imported == {canonicalize_name(Requirement(text).name) for text in PROJECT["dependencies"]}

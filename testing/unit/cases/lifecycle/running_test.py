@@ -270,3 +270,21 @@ def test_a_hook_that_raises_the_cases_own_error_again_changes_nothing(run):
             self.fail()
 
     assert run(TestHooked)["test_fails_cpu"].startswith("expected")
+
+
+def test_a_device_that_fails_after_the_case_did_does_not_repeat_its_error(run):
+    @devtest.register_backend
+    class Sticky(CpuBackend):
+        @contextlib.contextmanager
+        def around_case(self, policy):
+            try:
+                yield
+            finally:
+                raise RuntimeError("sticky")
+
+    class TestSticky(devtest.TestCase):
+        def test_fails(self, device):
+            raise KeyError
+
+    found = run(TestSticky)["test_fails_cpu"]
+    assert "RuntimeError: sticky" in found and "During handling" not in found
