@@ -35,5 +35,14 @@ def __dir__() -> list[str]:
     return __all__
 
 
-if "XML_OUTPUT_FILE" in os.environ or any("xml_output_file" in word for word in sys.argv):
+def _may_be_a_test_script_with_xml() -> bool:
+    script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
+    has_xml = "XML_OUTPUT_FILE" in os.environ or any("xml_output_file" in word for word in sys.argv)
+    if not (has_xml and os.path.isfile(script)):
+        return False
+    with open(script, "rb") as file:
+        return b"run_tests" in file.read()
+
+
+if _may_be_a_test_script_with_xml():
     importlib.import_module("devtest.runner.main").remove_old_xml_of_script()
